@@ -1,0 +1,1 @@
+"""ReCAT: a flow-matching policy with a recurrent memory."""

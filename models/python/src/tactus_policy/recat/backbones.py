@@ -1,0 +1,108 @@
+"""Image backbones: u8 [frames, cameras, height, width, 3] to a grid of patch features.
+
+Both return [frames * cameras, patches, channels], with the patches row by row.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from tactus_policy.errors import InputError
+from tactus_policy.recat.config import Config
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+# Grey levels from the mean picture that make one unit of the conv backbone's input.
+CONTRAST = 32.0
+
+
+class ConvBackbone(nn.Module):
+    """Strided convolutions on the difference from each camera's mean picture."""
+
+    mean_picture: Tensor
+
+    def __init__(self, channels: tuple[int, ...], cameras: int, size: tuple[int, int]):
+        super().__init__()
+        strides = [4] + [2] * (len(channels) - 1)
+        self.layers = nn.Sequential()
+        for inputs, outputs, stride in zip(
+            (3, *channels[:-1]), channels, strides, strict=True
+        ):
+            conv = nn.Conv2d(inputs, outputs, stride, stride)
+            nn.init.kaiming_normal_(conv.weight)
+            self.layers.extend([conv, nn.ReLU(inplace=True)])
+
+        self.channels = channels[-1]
+        self.grid = _grid(size, patch=2 ** (len(channels) + 1))
+        shape = (cameras, size[1], size[0], 3)
+        self.register_buffer("mean_picture", torch.full(shape, 128.0))
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = images.float().sub_(self.mean_picture).mul_(1 / CONTRAST)
+        features: Tensor = self.layers(pixels.flatten(0, 1).permute(0, 3, 1, 2))
+        return features.permute(0, 2, 3, 1).flatten(1, 2)
+
+
+class DinoBackbone(nn.Module):
+    """A frozen DINOv2, with its position embeddings resampled once for one size."""
+
+    positions: Tensor
+    pixel_mean: Tensor
+    pixel_scale: Tensor
+
+    def __init__(self, name: str, size: tuple[int, int]) -> None:
+        super().__init__()
+        # Importing transformers takes seconds, which the conv backbone need not pay.
+        from transformers import AutoConfig, Dinov2Model
+
+        try:
+            config = AutoConfig.from_pretrained(name)
+            if config.model_type != "dinov2":
+                raise ValueError(f"its model type is {config.model_type}")
+            self.dino = Dinov2Model.from_pretrained(name, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"cannot load the backbone {name}: {error}\n"
+                "Give `conv`, or the hub name or folder of a DINOv2 model."
+            ) from error
+        self.dino.requires_grad_(False)
+
+        self.channels = config.hidden_size
+        self.grid = _grid(size, config.patch_size)
+        tokens = torch.empty(1, 1 + self.grid[0] * self.grid[1], self.channels)
+        positions = self.dino.embeddings.interpolate_pos_encoding(tokens, *size[::-1])
+        constants = {
+            "positions": positions.detach().clone(),
+            "pixel_mean": 255 * torch.tensor(IMAGENET_MEAN),
+            "pixel_scale": 1 / (255 * torch.tensor(IMAGENET_DEVIATION)),
+        }
+        for key, value in constants.items():
+            self.register_buffer(key, value, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        pixels = (images.flatten(0, 1).float() - self.pixel_mean) * self.pixel_scale
+        patches = self.dino.embeddings.patch_embeddings(pixels.permute(0, 3, 1, 2))
+        class_token = self.dino.embeddings.cls_token.expand(len(patches), -1, -1)
+
+        tokens = torch.cat([class_token, patches], 1) + self.positions
+        for layer in self.dino.encoder.layer:
+            tokens = layer(tokens)
+        features: Tensor = self.dino.layernorm(tokens[:, 1:])
+        return features
+
+
+def make_backbone(
+    config: Config, cameras: int, size: tuple[int, int]
+) -> ConvBackbone | DinoBackbone:
+    if config.backbone == "conv":
+        return ConvBackbone(config.conv_channels, cameras, size)
+    return DinoBackbone(config.backbone, size)
+
+
+def _grid(size: tuple[int, int], patch: int) -> tuple[int, int]:
+    width, height = size
+    if width % patch or height % patch:
+        raise InputError(
+            f"the images are {width}x{height}, but this backbone reads patches of "
+            f"{patch} pixels. Record at a size that is a multiple of {patch}."
+        )
+    return width // patch, height // patch

@@ -1,0 +1,86 @@
+"""Bad input to `tactus-policy` gets a cause and a fix, and harms no file."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+
+def test_installed_command_fails_without_a_traceback(tmp_path):
+    script = Path(sys.executable).with_name("tactus-policy")
+    command = [script, "train", tmp_path / "missing", "--out", tmp_path / "out"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"error: {tmp_path / 'missing'} is not a folder")
+
+
+def test_folder_without_recordings_is_refused(refusal, tmp_path):
+    message = refusal("train", tmp_path, "--out", tmp_path / "out")
+
+    assert "no .mcap recordings" in message
+    assert "tactus demonstrate" in message
+
+
+def test_file_that_is_not_mcap_is_named(refusal, tmp_path):
+    (tmp_path / "notes.mcap").write_text("these are not robot data")
+    message = refusal("train", tmp_path, "--out", tmp_path / "out")
+
+    assert "notes.mcap" in message
+    assert "not an MCAP file" in message
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("--steps", "0"), ("--learning-rate", "nan"), ("--preset", "huge")],
+)
+def test_bad_option_is_named(refusal, tmp_path, option, value):
+    message = refusal("train", tmp_path, "--out", tmp_path / "out", option, value)
+
+    assert f"argument {option}" in message
+
+
+def test_checkpoint_never_replaces_another_file(refusal, photos, tmp_path):
+    notes = tmp_path / "notes.txt"
+    notes.write_text("mine")
+
+    assert "not a checkpoint" in refusal("init", "--photos", photos, "--out", notes)
+    assert notes.read_text() == "mine"
+
+
+def test_only_a_checkpoint_can_be_exported(refusal, checkpoint, tmp_path):
+    save_file({"weight": torch.ones(1)}, tmp_path / "foreign")
+    (tmp_path / "cut").write_bytes(checkpoint.read_bytes()[:-100])
+
+    for name in ("missing", "foreign", "cut"):
+        message = refusal("export", tmp_path / name, "--out", tmp_path / "out")
+        assert f"{name} is not a checkpoint" in message
+
+
+def test_export_never_replaces_a_folder_of_other_files(refusal, checkpoint, tmp_path):
+    (tmp_path / "policy.toml").write_text("insurer = 'mine'")
+
+    assert "new or empty folder" in refusal("export", checkpoint, "--out", tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["insurer = 'mine'"]
+
+
+def test_export_never_deletes_a_file_kept_in_a_bundle(
+    refusal, checkpoint, bundle, tmp_path
+):
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    (copy / "notes.txt").write_text("mine")
+
+    assert "holds notes.txt" in refusal("export", checkpoint, "--out", copy)
+    assert len(list(copy.iterdir())) == len(list(bundle.iterdir())) + 1
+
+
+def test_missing_or_unreadable_photographs_are_refused(refusal, tmp_path):
+    command = ["init", "--photos", tmp_path, "--out", tmp_path / "out"]
+    assert "holds no photographs" in refusal(*command)
+
+    (tmp_path / "broken.png").write_text("no picture")
+    assert "broken.png as a picture" in refusal(*command)
