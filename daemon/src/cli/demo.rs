@@ -1,0 +1,192 @@
+//! `tactus demo`: the real daemon on the built-in simulator, with a scripted operator.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::output::{Output, headline, shell_word};
+use super::run::{interrupted, new_session};
+use super::simulate::{PolicyChoice, Trial};
+use crate::bus::Client;
+use crate::config::{Config, DEFAULT_ENDPOINT};
+use crate::control::supervisor::State;
+use crate::messages::{Command, Outcome, Status};
+use crate::onnx_runtime;
+use crate::recording::Session;
+use crate::rig::Rig;
+use crate::runners::live::Daemon;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    policy: PolicyChoice,
+
+    #[command(flatten)]
+    trial: Trial,
+
+    /// Record into this folder [default: a new one in your data folder]
+    #[arg(long, value_name = "DIR")]
+    record: Option<PathBuf>,
+
+    /// Where to listen for operators
+    #[arg(long, value_name = "ENDPOINT", default_value = DEFAULT_ENDPOINT)]
+    listen: String,
+
+    /// Stay idle for an operator, until Ctrl-C
+    #[arg(long, conflicts_with_all = ["episodes", "seed"])]
+    wait: bool,
+}
+
+struct Operator {
+    client: Client,
+    line: ProgressBar,
+    outcomes: Vec<Outcome>,
+}
+
+impl Operator {
+    fn show(&self, status: &Status) {
+        self.line.set_message(format!(
+            "{:8} episode {}  tick {:3}  {:12}  tick {:.2} ms  plan {:.2} ms",
+            status.state.to_string(),
+            status.episode,
+            status.tick,
+            status.stage.as_deref().unwrap_or_default(),
+            status.tick_ms,
+            status.plan_ms
+        ));
+        self.line.tick();
+    }
+
+    fn note_outcome(&mut self, status: &Status) {
+        let known = self.outcomes.last().map(|outcome| outcome.episode);
+        if let Some(outcome) = status
+            .last_episode
+            .as_ref()
+            .filter(|new| Some(new.episode) != known)
+        {
+            self.line.suspend(|| eprintln!("{}", headline(outcome)));
+            self.outcomes.push(outcome.clone());
+        }
+    }
+
+    async fn carry_out(&mut self, command: Command) -> Result<Status> {
+        let accepted = self.client.send(command).await?;
+        let status = self
+            .client
+            .settle(accepted, |status| self.show(status))
+            .await?;
+        self.note_outcome(&status);
+
+        if status.state == State::Fault {
+            bail!(
+                "the demo ended in a fault: {}",
+                status.reason.unwrap_or_default()
+            );
+        }
+        Ok(status)
+    }
+
+    /// Ends early if somebody else stops the arm: nothing moves after a stop unless asked.
+    async fn run_episodes(&mut self, trial: &Trial) -> Result<()> {
+        for (episode, seed) in trial.episodes() {
+            let home = (episode > 1).then_some(Command::Home);
+            for command in home
+                .into_iter()
+                .chain([Command::Start { seed: Some(seed) }])
+            {
+                if self.client.status().await?.stops > 0 || self.carry_out(command).await?.stops > 0
+                {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn watch(&mut self) -> Result<()> {
+        loop {
+            let status = self.client.status().await?;
+            self.show(&status);
+            self.note_outcome(&status);
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
+    }
+}
+
+/// The timing of the last episode, and how to replay it.
+fn epilogue(outcomes: &[Outcome]) -> String {
+    let Some(last) = outcomes.last() else {
+        return String::new();
+    };
+    let total = |count: fn(&Outcome) -> u32| outcomes.iter().map(count).sum::<u32>();
+    let program = std::env::args_os().next().unwrap_or_default();
+
+    format!(
+        "\n{} ticks, {} overruns, {} late plans, {} reused frames\n\
+         episode {}:\n  tick      {}\n  plan      {}\n  lateness  {}\n\
+         Replay it with:\n  {} replay {}",
+        total(|outcome| outcome.ticks),
+        total(|outcome| outcome.overruns),
+        total(|outcome| outcome.late_plans),
+        total(|outcome| outcome.reused_frames),
+        last.episode,
+        last.tick,
+        last.plan,
+        last.lateness,
+        shell_word(program.as_ref()),
+        shell_word(&last.recording.clone().unwrap_or_default()),
+    )
+}
+
+pub async fn run(args: Args, output: &Output) -> Result<()> {
+    let bundle = args.policy.open(args.trial.task)?;
+    let mut config = Config::simulator_for(args.trial.task, &bundle);
+    config.zenoh.listen = vec![args.listen.clone()];
+    let (robot, rig) = (config.robot.clone(), Rig::new(config)?);
+
+    let runtime = onnx_runtime::install_and_load()?;
+    let session = || {
+        args.record
+            .as_deref()
+            .map_or_else(|| new_session(None), Session::open)
+    };
+    let daemon = Daemon::start(rig, bundle, &runtime, session).await?;
+    let interrupted = interrupted()?;
+    tracing::info!(
+        "robot `{robot}` is at {}, with the task `{}`",
+        args.listen,
+        args.trial.task
+    );
+
+    let mut operator = Operator {
+        client: Client::new(daemon.zenoh.clone(), &robot),
+        line: ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?),
+        outcomes: Vec::new(),
+    };
+    let work = async {
+        if args.wait {
+            operator.watch().await
+        } else {
+            operator.run_episodes(&args.trial).await
+        }
+    };
+    let worked = tokio::select! {
+        worked = work => worked,
+        () = interrupted => Ok(()),
+    };
+
+    let stopped = operator
+        .client
+        .stop()
+        .await
+        .inspect(|status| operator.note_outcome(status));
+    operator.line.finish_and_clear();
+    let closed = daemon.shut_down().await;
+    output.episodes(&operator.outcomes, &epilogue(&operator.outcomes))?;
+
+    match worked.and(closed).and(stopped)?.recording_error {
+        Some(error) => bail!(error),
+        None => Ok(()),
+    }
+}

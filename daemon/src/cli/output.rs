@@ -1,0 +1,76 @@
+//! Prints a command's one result, as text or as JSON.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::messages::Outcome;
+
+pub struct Output {
+    json: bool,
+    printed: Cell<bool>,
+}
+
+impl Output {
+    pub fn new(json: bool) -> Self {
+        Self {
+            json,
+            printed: Cell::new(false),
+        }
+    }
+
+    pub fn result(&self, value: &impl Serialize, text: String) -> Result<()> {
+        self.printed.set(true);
+        let text = if self.json {
+            serde_json::to_string(value)?
+        } else {
+            text
+        };
+        Ok(writeln!(std::io::stdout(), "{text}")?)
+    }
+
+    pub fn failure(&self, error: &anyhow::Error) {
+        let message = format!("{error:#}");
+        writeln!(std::io::stderr(), "error: {}", message.trim_end()).ok();
+        if self.json && !self.printed.get() {
+            self.result(&json!({"error": message}), String::new()).ok();
+        }
+    }
+
+    /// The result of some simulated episodes. `text` follows the score.
+    pub fn episodes(&self, outcomes: &[Outcome], text: &str) -> Result<()> {
+        let successes = outcomes
+            .iter()
+            .filter(|outcome| outcome.success == Some(true))
+            .count();
+        self.result(
+            &json!({"episodes": outcomes.len(), "successes": successes, "results": outcomes}),
+            format!("{successes} of {} episodes succeeded{text}", outcomes.len()),
+        )
+    }
+}
+
+/// One line on how an episode went.
+pub fn headline(outcome: &Outcome) -> String {
+    let verdict = match outcome.success {
+        _ if outcome.fault => "fault",
+        Some(true) => "success",
+        Some(false) => "failure",
+        None => "ended",
+    };
+    format!(
+        "episode {} (seed {}): {verdict} after {} ticks: {}",
+        outcome.episode, outcome.seed, outcome.ticks, outcome.reason
+    )
+}
+
+/// A path as a shell needs it, and as short as it can be.
+pub fn shell_word(path: &Path) -> String {
+    let here = std::env::current_dir().unwrap_or_default();
+    let short = path.strip_prefix(here).unwrap_or(path).to_string_lossy();
+    shlex::try_quote(&short).map_or_else(|_| short.to_string(), String::from)
+}

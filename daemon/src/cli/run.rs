@@ -1,0 +1,65 @@
+//! `tactus run`: the daemon as a service.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::Config;
+use crate::onnx_runtime;
+use crate::recording::Session;
+use crate::rig::Rig;
+use crate::runners::live::Daemon;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The rig's TOML file
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+/// Completes on Ctrl-C, on SIGTERM, or when the terminal goes away. Listening starts at the call.
+pub fn interrupted() -> Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
+
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    })
+}
+
+/// A new session under `parent`, or else in the user's data folder.
+pub fn new_session(parent: Option<PathBuf>) -> Result<Session> {
+    match parent {
+        Some(parent) => Session::dated(&parent),
+        None => Session::dated(&onnx_runtime::data_dir()?.join("recordings")),
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let rig = Rig::new(Config::read(&args.config)?)?;
+    let config = rig.config.clone();
+    let bundle = config.open_bundle()?;
+
+    let session = || {
+        let session = new_session(config.recording.dir.clone())
+            .map_err(|error| config.error("recording.dir", format!("{error:#}")))?;
+        tracing::info!("recording to {}", session.folder().display());
+        Ok(session)
+    };
+    let daemon = Daemon::start(rig, bundle, &onnx_runtime::load()?, session).await?;
+
+    let interrupted = interrupted()?;
+    tracing::info!(
+        "robot `{}` is idle at {}",
+        config.robot,
+        config.zenoh.listen.join(", ")
+    );
+    interrupted.await;
+    daemon.shut_down().await
+}

@@ -1,0 +1,214 @@
+//! A rig's configuration file, as it is written. `rig` checks what it means.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tactus_drivers::motion::{Tolerances, Workspace};
+use tactus_drivers::sim::{Task, View};
+use tactus_models::{Bundle, Manifest, Threads};
+
+pub const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
+
+/// A mistake in the configuration. Trying again cannot help, and the exit code says so.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {problem}")]
+pub struct ConfigError {
+    pub place: String,
+    pub problem: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// Where this came from, for messages.
+    #[serde(skip)]
+    pub origin: String,
+    pub robot: String,
+    pub policy: PolicyConfig,
+    #[serde(default)]
+    pub zenoh: ZenohConfig,
+    #[serde(default)]
+    pub recording: RecordingConfig,
+    pub arms: BTreeMap<String, ArmConfig>,
+    pub cameras: BTreeMap<String, CameraConfig>,
+    #[serde(default)]
+    pub sim: SimConfig,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PolicyConfig {
+    pub bundle: Option<PathBuf>,
+    pub demo: Option<String>,
+    pub delay_ticks: Option<u32>,
+    pub tick_threads: Option<usize>,
+    pub planner_threads: Option<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ZenohConfig {
+    pub listen: Vec<String>,
+}
+
+impl Default for ZenohConfig {
+    fn default() -> Self {
+        Self {
+            listen: vec![DEFAULT_ENDPOINT.into()],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecordingConfig {
+    pub dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DeviceKind {
+    Sim,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ArmConfig {
+    pub kind: DeviceKind,
+    pub joints: Option<Vec<String>>,
+    pub gripper: Option<String>,
+    pub home: Vec<f64>,
+    pub workspace: Workspace,
+    #[serde(default)]
+    pub limits: LimitsConfig,
+    #[serde(default)]
+    pub tolerances: Tolerances,
+}
+
+/// One value per joint. What is left out stays at the maker's limit.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LimitsConfig {
+    pub min: Option<Vec<f64>>,
+    pub max: Option<Vec<f64>>,
+    pub velocity: Option<Vec<f64>>,
+    pub acceleration: Option<Vec<f64>>,
+    pub jerk: Option<Vec<f64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CameraConfig {
+    pub kind: DeviceKind,
+    pub view: View,
+    pub size: [u32; 2],
+    pub fps: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SimConfig {
+    pub task: Task,
+    pub inject: Inject,
+}
+
+/// Faults to provoke on the simulator, to see how the runtime and a policy take them.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Inject {
+    /// Every plan takes longer by a random time between these two.
+    pub planner_delay_ms: Option<[u16; 2]>,
+    pub tick_stall: Option<Stall>,
+    pub camera_stall: Option<Stall>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stall {
+    pub at_tick: u32,
+    pub ms: u16,
+}
+
+impl Config {
+    /// Reads a file. Paths in it are relative to its folder.
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let origin = path.display().to_string();
+        let text = std::fs::read_to_string(path).map_err(|error| ConfigError {
+            place: origin.clone(),
+            problem: error.to_string(),
+        })?;
+
+        let mut config = Self::parse(&text, origin)?;
+        let folder = path.parent().unwrap_or(path);
+        for path in [&mut config.policy.bundle, &mut config.recording.dir] {
+            *path = path.as_ref().map(|path| folder.join(path));
+        }
+        Ok(config)
+    }
+
+    pub fn parse(text: &str, origin: String) -> Result<Self, ConfigError> {
+        match toml::from_str(text) {
+            Ok(config) => Ok(Self { origin, ..config }),
+            Err(error) => Err(ConfigError {
+                place: origin,
+                problem: error.to_string(),
+            }),
+        }
+    }
+
+    /// The built-in simulator's rig.
+    pub fn simulator(task: Task) -> Self {
+        let text = include_str!("../../deploy/sim.toml");
+        let mut config = Self::parse(text, "the simulator".into()).expect("sim.toml is valid");
+        config.sim.task = task;
+        config
+    }
+
+    /// The simulator's rig, set up for a bundle: its cameras film at the sizes that it expects.
+    pub fn simulator_for(task: Task, bundle: &Bundle) -> Self {
+        let Manifest {
+            name,
+            cameras,
+            timing,
+            ..
+        } = &bundle.manifest;
+
+        let mut config = Self::simulator(task);
+        config.policy.bundle = bundle.folder().map(Path::to_owned);
+        config.policy.demo = bundle.folder().is_none().then(|| name.clone());
+        for spec in cameras {
+            if let Some(camera) = config.cameras.get_mut(&spec.name) {
+                camera.size = spec.source;
+                camera.fps = camera.fps.max(timing.rate_hz);
+            }
+        }
+        config
+    }
+
+    pub fn error(&self, field: &str, problem: impl Into<String>) -> ConfigError {
+        ConfigError {
+            place: format!("{}: {field}", self.origin),
+            problem: problem.into(),
+        }
+    }
+
+    pub fn open_bundle(&self) -> Result<Bundle, ConfigError> {
+        let (field, bundle) = match (&self.policy.bundle, &self.policy.demo) {
+            (Some(folder), None) => ("policy.bundle", Bundle::open(folder)),
+            (None, Some(name)) => ("policy.demo", Bundle::built_in(name)),
+            _ => {
+                let problem = "give either `bundle`, a folder, or `demo`, a built-in bundle's name";
+                return Err(self.error("policy", problem));
+            }
+        };
+        bundle.map_err(|error| self.error(field, error.to_string()))
+    }
+
+    pub fn threads(&self) -> Threads {
+        Threads {
+            tick: self.policy.tick_threads,
+            planner: self.policy.planner_threads,
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The control core: plain functions of state and events, shared by every runner.
+//!
+//! It reads no clock and does no I/O, and nothing in it says which runner is driving.
+
+#![deny(clippy::disallowed_methods, clippy::disallowed_macros)]
+
+pub mod beat;
+pub mod budget;
+pub mod episode;
+pub mod frames;
+pub mod homing;
+pub mod joints;
+pub mod supervisor;
+
+/// Ticks of trajectory in one joint command. The servo can ride out two missed ticks.
+pub const LOOKAHEAD: u32 = 3;
+
+/// One position for each of some named joints.
+pub type Action = Vec<f64>;
+
+/// Why an episode or a homing move is over.
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    /// It ran its course, or somebody stopped it.
+    Finished(String),
+    /// The runtime could not go on. This latches until `recover`.
+    Fault(String),
+}
+
+impl End {
+    pub fn reason(&self) -> &str {
+        let (Self::Finished(reason) | Self::Fault(reason)) = self;
+        reason
+    }
+}

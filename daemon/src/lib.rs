@@ -1,0 +1,14 @@
+//! Tactus: a real-time runtime for memory-augmented robot policies.
+//!
+//! `control` decides, `runners` give it time and devices, and the rest carries its messages.
+
+pub mod bus;
+pub mod cli;
+pub mod config;
+pub mod control;
+pub mod messages;
+pub mod onnx_runtime;
+pub mod recording;
+pub mod rig;
+pub mod runners;
+pub mod timings;

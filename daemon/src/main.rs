@@ -1,0 +1,20 @@
+//! The `tactus` binary.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // SAFETY: no other thread exists yet, so nothing can be reading the environment.
+    #[allow(unsafe_code)]
+    unsafe {
+        std::env::set_var(tactus_models::Runtime::TELEMETRY_SWITCH, "1");
+    }
+
+    // A daemon that has lost a thread must not linger.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+
+    tactus::cli::main()
+}

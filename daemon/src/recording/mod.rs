@@ -1,0 +1,182 @@
+//! Recordings: a folder for a session, and one MCAP file for each episode.
+
+mod reader;
+mod recorder;
+mod session;
+mod writer;
+
+pub use reader::{Reader, RecordedTick};
+pub use recorder::{Recorder, Take};
+pub use session::Session;
+pub use writer::Writer;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tactus_drivers::clock::Stamp;
+use tactus_drivers::sim::Task;
+use tactus_models::CameraSpec;
+
+use crate::control::Action;
+use crate::control::episode::Chunk;
+use crate::control::joints::JointSample;
+use crate::rig::Joint;
+
+const FORMAT: u32 = 1;
+
+/// Metadata records, each with its JSON under one key.
+const HEADER_RECORD: &str = "tactus.header";
+const OUTCOME_RECORD: &str = "tactus.outcome";
+const JSON_KEY: &str = "json";
+
+mod topic {
+    pub const CAMERA: &str = "/camera/";
+    pub const JOINT_STATES: &str = "/joint_states";
+    pub const JOINT_SETPOINTS: &str = "/joint_setpoints";
+    pub const JOINT_COMMANDS: &str = "/joint_commands";
+    pub const ACTION: &str = "/action";
+    pub const PLAN: &str = "/plan";
+    pub const MEMORY: &str = "/memory";
+    pub const EVENTS: &str = "/events";
+    pub const TICK: &str = "/tick";
+}
+
+/// All that is known of an episode before its first tick.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub episode: u64,
+    pub seed: u64,
+    pub task: Option<Task>,
+    pub rate_hz: f64,
+    /// In the order of the joint states.
+    pub joints: Vec<Joint>,
+    /// In the order of the actions.
+    pub action_names: Vec<String>,
+    pub cameras: Vec<CameraSpec>,
+    /// `None` in a demonstration.
+    pub policy: Option<PolicyHeader>,
+    pub config: serde_json::Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyHeader {
+    pub name: String,
+    pub hash: String,
+    /// The bundle's folder: absolute, or relative to the recording's folder.
+    pub bundle: PathBuf,
+    pub delay_ticks: u32,
+    /// False if memory was cleared on every tick.
+    pub memory: bool,
+    pub platform: Platform,
+}
+
+/// What decides whether arithmetic repeats bit for bit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Platform {
+    pub tactus: String,
+    pub backend: String,
+    pub onnx_runtime: String,
+    pub cpu: String,
+}
+
+/// A prepared image: exactly what the model is given.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Picture {
+    pub captured: Stamp,
+    pub reused: bool,
+    pub rgb: Vec<u8>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Observation {
+    pub instant: Stamp,
+    pub pictures: Vec<Picture>,
+    pub joints: JointSample,
+}
+
+/// What a policy or the expert made of one observation.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Response {
+    /// The chunk that arrived just before this tick.
+    pub arrived: Option<Chunk>,
+    /// This tick's action, as a learner should see it.
+    pub proposed: Option<Action>,
+    pub sent: Vec<Action>,
+    pub plan_late_by: u32,
+    pub features: Vec<f32>,
+    pub memory: Option<Vec<f32>>,
+    pub events: Vec<serde_json::Value>,
+}
+
+/// Times in seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TickTimes {
+    /// From the tick's instant until its work began.
+    pub lateness: f64,
+    pub tick: f64,
+    /// For the plan that arrived, if one did.
+    pub plan: f64,
+}
+
+#[derive(Clone, Debug)]
+pub struct TickRecord {
+    pub tick: u32,
+    pub observation: Observation,
+    pub response: Response,
+    pub times: TickTimes,
+}
+
+impl Header {
+    /// The header of a demonstration. A policy's episode adds `policy` and its `action_names`.
+    pub fn new(rig: &crate::rig::Rig, rate_hz: f64, cameras: &[CameraSpec]) -> Self {
+        Self {
+            format: FORMAT,
+            episode: 0,
+            seed: 0,
+            task: Some(rig.config.sim.task),
+            rate_hz,
+            joints: rig.joints(),
+            action_names: rig.joint_names(),
+            cameras: cameras.to_vec(),
+            policy: None,
+            config: serde_json::to_value(&rig.config).unwrap_or_default(),
+        }
+    }
+
+    pub fn for_episode(&self, episode: u64, seed: u64) -> Self {
+        Self {
+            episode,
+            seed,
+            ..self.clone()
+        }
+    }
+
+    pub fn period(&self) -> f64 {
+        1.0 / self.rate_hz
+    }
+
+    pub fn joint_names(&self) -> Vec<String> {
+        self.joints.iter().map(|joint| joint.name.clone()).collect()
+    }
+}
+
+impl Platform {
+    pub fn current(runtime: &tactus_models::Runtime) -> Self {
+        // In a virtual machine the name alone does not tell one generation from the next.
+        let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let cpu = (processors.lines().take_while(|line| !line.is_empty()))
+            .filter_map(|line| line.split_once(':'))
+            .filter(|(key, _)| {
+                ["model name", "cpu family", "model", "CPU part"].contains(&key.trim())
+            })
+            .map(|(_, value)| value.trim());
+
+        Self {
+            tactus: env!("CARGO_PKG_VERSION").into(),
+            backend: runtime.backend().into(),
+            onnx_runtime: runtime.build().into(),
+            cpu: cpu.collect::<Vec<_>>().join(" "),
+        }
+    }
+}

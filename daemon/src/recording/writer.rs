@@ -1,0 +1,212 @@
+//! Writes one episode as MCAP. The file is flushed every second, so it stays readable if the
+//! process is killed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use mcap::records::{MessageHeader, Metadata};
+use serde::Serialize;
+use serde_json::json;
+use tactus_drivers::clock::Stamp;
+
+use super::{HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, TickRecord, topic};
+use crate::messages::Outcome;
+use crate::messages::ros::{self, JointState, JointTrajectory, Message};
+
+const FLUSH_EVERY_S: f64 = 1.0;
+
+pub struct Writer {
+    file: File,
+    out: Output,
+    header: Header,
+    joint_names: Vec<String>,
+    next_tick: u32,
+    flushed_at: Stamp,
+}
+
+/// The MCAP stream, and the tick and instant that its messages are filed under.
+struct Output {
+    mcap: mcap::Writer<BufWriter<File>>,
+    channels: HashMap<String, u16>,
+    tick: u32,
+    instant: Stamp,
+}
+
+impl Output {
+    fn message<M: Message>(&mut self, topic: &str, message: &M) -> Result<()> {
+        if !self.channels.contains_key(topic) {
+            let schema = self
+                .mcap
+                .add_schema(M::NAME, "ros2msg", M::schema().as_bytes())?;
+            let channel = self
+                .mcap
+                .add_channel(schema, topic, "cdr", &BTreeMap::new())?;
+            self.channels.insert(topic.into(), channel);
+        }
+
+        let header = MessageHeader {
+            channel_id: self.channels[topic],
+            sequence: self.tick,
+            log_time: self.instant.0 as u64,
+            publish_time: self.instant.0 as u64,
+        };
+        Ok(self
+            .mcap
+            .write_to_known_channel(&header, &message.to_cdr())?)
+    }
+
+    fn event(&mut self, event: &serde_json::Value) -> Result<()> {
+        let data = event.to_string();
+        self.message(topic::EVENTS, &ros::Text { data })
+    }
+
+    fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.mcap.write_metadata(&Metadata {
+            name: name.into(),
+            metadata: [(JSON_KEY.into(), serde_json::to_string(value)?)].into(),
+        })?;
+        Ok(self.mcap.flush()?)
+    }
+}
+
+impl Writer {
+    pub fn create(path: &Path, header: Header) -> Result<Self> {
+        let file =
+            File::create_new(path).with_context(|| format!("cannot create {}", path.display()))?;
+
+        // Without seeking, a chunk reaches the file only when it is whole.
+        let mcap = mcap::WriteOptions::new()
+            .profile("ros2")
+            .library(concat!("tactus ", env!("CARGO_PKG_VERSION")))
+            .compression(Some(mcap::Compression::Zstd))
+            .compression_level(1)
+            .compression_threads(0)
+            .disable_seeking(true)
+            .create(BufWriter::new(file.try_clone()?))?;
+
+        let mut out = Output {
+            mcap,
+            channels: HashMap::new(),
+            tick: 0,
+            instant: Stamp::default(),
+        };
+        out.metadata(HEADER_RECORD, &header)?;
+
+        Ok(Self {
+            file,
+            out,
+            joint_names: header.joint_names(),
+            header,
+            next_tick: 0,
+            flushed_at: Stamp::default(),
+        })
+    }
+
+    pub fn write(&mut self, record: TickRecord) -> Result<()> {
+        let TickRecord {
+            tick,
+            observation,
+            response,
+            times,
+        } = record;
+        let (instant, joints) = (observation.instant, observation.joints);
+        let stamped = ros::Header::new(instant, "");
+
+        (self.out.tick, self.out.instant) = (tick, instant);
+        self.declare_gap(tick)?;
+        self.next_tick = tick + 1;
+        let (out, actions) = (&mut self.out, &self.header.action_names);
+
+        let reused_frames = observation
+            .pictures
+            .iter()
+            .map(|picture| picture.reused)
+            .collect();
+        for (camera, picture) in self.header.cameras.iter().zip(observation.pictures) {
+            let image = ros::Image {
+                header: ros::Header::new(picture.captured, &camera.name),
+                height: camera.size[1],
+                width: camera.size[0],
+                encoding: "rgb8".into(),
+                is_bigendian: 0,
+                step: camera.size[0] * 3,
+                data: picture.rgb,
+            };
+            out.message(&format!("{}{}", topic::CAMERA, camera.name), &image)?;
+        }
+
+        for (topic, position) in [
+            (topic::JOINT_STATES, &joints.measured),
+            (topic::JOINT_SETPOINTS, &joints.commanded),
+        ] {
+            out.message(
+                topic,
+                &JointState::new(instant, &self.joint_names, position),
+            )?;
+        }
+
+        if let Some(chunk) = response.arrived {
+            let plan = ros::Plan {
+                header: stamped.clone(),
+                planned_at_tick: chunk.tick,
+                plan_ms: (times.plan * 1e3) as f32,
+                joint_names: actions.clone(),
+                actions: chunk.actions.concat(),
+            };
+            out.message(topic::PLAN, &plan)?;
+        }
+        if let Some(action) = &response.proposed {
+            out.message(topic::ACTION, &JointState::new(instant, actions, action))?;
+        }
+        if !response.sent.is_empty() {
+            let sent = JointTrajectory::new(instant, self.header.period(), actions, &response.sent);
+            out.message(topic::JOINT_COMMANDS, &sent)?;
+        }
+        if let Some(values) = response.memory {
+            let header = stamped.clone();
+            out.message(topic::MEMORY, &ros::Memory { header, values })?;
+        }
+        response
+            .events
+            .iter()
+            .try_for_each(|event| out.event(event))?;
+
+        let closing = ros::Tick {
+            header: stamped,
+            tick,
+            plan_late_by: response.plan_late_by,
+            limited: joints.limited,
+            reused_frames,
+            lateness_ms: (times.lateness * 1e3) as f32,
+            tick_ms: (times.tick * 1e3) as f32,
+            features: response.features,
+        };
+        out.message(topic::TICK, &closing)?;
+
+        if instant.since(self.flushed_at) >= FLUSH_EVERY_S {
+            self.flushed_at = instant;
+            out.mcap.flush()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, outcome: &Outcome) -> Result<()> {
+        self.declare_gap(outcome.ticks)?;
+        let end = json!({"event": "end", "reason": outcome.reason, "fault": outcome.fault});
+        self.out.event(&end)?;
+        self.out.metadata(OUTCOME_RECORD, outcome)?;
+        self.out.mcap.finish()?;
+        Ok(self.file.sync_all()?)
+    }
+
+    fn declare_gap(&mut self, resumes_at: u32) -> Result<()> {
+        if resumes_at > self.next_tick {
+            let gap = json!({"event": "gap", "first": self.next_tick, "last": resumes_at - 1});
+            self.out.event(&gap)?;
+        }
+        Ok(())
+    }
+}

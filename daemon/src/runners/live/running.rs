@@ -1,0 +1,161 @@
+//! A live episode: waits for each tick's instant and observation, and runs the tick.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
+
+use tactus_drivers::clock::{self, Stamp};
+use tactus_drivers::sim::Verdict;
+use tactus_models::{Manifest, Observer};
+
+use super::control_loop::Parts;
+use super::planner::PlannerLink;
+use crate::config::{Inject, Stall};
+use crate::control::End;
+use crate::control::beat::Beat;
+use crate::messages::Outcome;
+use crate::messages::ros::JointTrajectory;
+use crate::recording::{Header, Take, TickRecord, TickTimes};
+use crate::runners::stepper::Stepper;
+use crate::runners::tally::{Tally, decided};
+
+/// The policy, as the tick thread holds it.
+pub struct Brain {
+    pub manifest: Manifest,
+    pub observer: Observer,
+    pub planner: PlannerLink,
+    pub inject: Inject,
+    pub camera_stall: Arc<AtomicU16>,
+}
+
+pub struct Running {
+    header: Header,
+    stepper: Stepper,
+    /// `None` until the scene is set and the main camera has shown it.
+    beat: Option<Beat>,
+    verdict: Option<Verdict>,
+    tally: Tally,
+    take: Take,
+    /// What is amiss, for the status.
+    pub trouble: Option<String>,
+}
+
+impl Brain {
+    fn provoke_faults(&self, tick: u32) {
+        let due = |stall: Option<Stall>| stall.filter(|stall| stall.at_tick == tick);
+        if let Some(stall) = due(self.inject.camera_stall) {
+            self.camera_stall.store(stall.ms, Ordering::Relaxed);
+        }
+        if let Some(stall) = due(self.inject.tick_stall) {
+            std::thread::sleep(Duration::from_millis(stall.ms.into()));
+        }
+    }
+}
+
+impl Running {
+    pub fn begin(parts: &mut Parts, seed: u64) -> Result<Self, String> {
+        let header = parts.header.for_episode(parts.status.episode + 1, seed);
+        let stepper = Stepper::begin(&mut parts.brain.observer, &parts.brain.manifest, &header)
+            .map_err(|error| error.to_string())?;
+
+        parts.referee.set_scene(header.episode, seed);
+        parts.status.episode = header.episode;
+        parts.status.tick = 0;
+        parts.status.stage = None;
+
+        Ok(Self {
+            stepper,
+            beat: None,
+            verdict: None,
+            tally: Tally::new(&header),
+            take: parts.recorder.begin(header.clone()),
+            trouble: None,
+            header,
+        })
+    }
+
+    /// When the next tick is due, once that is known.
+    pub fn due(&self) -> Option<Stamp> {
+        self.beat.map(|beat| beat.instant(self.tally.ticks()))
+    }
+
+    /// Runs the next tick if its time and its observation have come, and says whether it did.
+    pub fn advance(&mut self, parts: &mut Parts, now: Stamp) -> Result<bool, End> {
+        let ruling = parts.referee.ruling(self.header.episode);
+        self.verdict = ruling.map(|ruling| ruling.verdict);
+        parts.status.stage = self.verdict.map(|verdict| verdict.stage.into());
+        self.verdict
+            .as_ref()
+            .and_then(decided)
+            .map_or(Ok(()), Err)?;
+
+        if self.beat.is_none() {
+            parts.senses.check_cameras(now).map_err(End::Fault)?;
+            let start = ruling.and_then(|ruling| parts.senses.lock_phase(ruling.set_at));
+            let period = self.header.period();
+            self.beat = start.map(|start| Beat { start, period });
+        }
+
+        match self.beat {
+            Some(beat) if Some(now) >= self.due() => self.tick(parts, beat, now),
+            _ => Ok(false),
+        }
+    }
+
+    fn tick(&mut self, parts: &mut Parts, beat: Beat, now: Stamp) -> Result<bool, End> {
+        let (tick, episode) = (self.tally.ticks(), self.header.episode);
+        let instant = beat.instant(tick);
+        beat.check_backlog(tick, now)?;
+        let Some(observation) = parts.senses.observe(instant, now)? else {
+            return Ok(false);
+        };
+
+        let brain = &mut parts.brain;
+        let (arrived, plan_time) = brain.planner.try_receive(episode)?.unzip();
+        let send = |actions: &[_]| {
+            let names = &self.header.action_names;
+            (parts.outlet).try_send(
+                episode,
+                JointTrajectory::new(instant, beat.period, names, actions),
+            );
+        };
+        let (response, job) =
+            self.stepper
+                .tick(&mut brain.observer, &observation, arrived, send)?;
+        if let Some(job) = job {
+            brain.planner.try_send(job);
+        }
+        brain.provoke_faults(tick);
+
+        let record = TickRecord {
+            tick,
+            observation,
+            response,
+            times: TickTimes {
+                lateness: now.since(instant),
+                tick: clock::now().since(now),
+                plan: plan_time.unwrap_or_default(),
+            },
+        };
+        self.trouble = match record.response.plan_late_by {
+            0 => None,
+            ticks => Some(format!("the plan in flight is {ticks} ticks late")),
+        };
+
+        let status = &mut parts.status;
+        status.tick = tick + 1;
+        status.tick_ms = record.times.tick * 1e3;
+        status.plan_ms = plan_time.map_or(status.plan_ms, |seconds| seconds * 1e3);
+        status.limited = record.observation.joints.limited;
+
+        self.tally.add(&record);
+        self.take.try_record(record);
+        Ok(true)
+    }
+
+    pub fn finish(self, end: &End, max_steps: u32) -> Outcome {
+        let mut outcome = self.tally.finish(end, self.verdict, max_steps);
+        self.take.finish(&mut outcome);
+        outcome
+    }
+}

@@ -1,0 +1,225 @@
+//! The lock-step runner: the simulator and the real servo on simulated time, as fast as they go.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use serde_json::json;
+use tactus_drivers::clock::Stamp;
+use tactus_drivers::sim::{Expert, Pace, Scene, render};
+use tactus_models::{Manifest, Policy, Preparer};
+
+use super::arm::{ArmSide, GripperLoop};
+use super::stepper::{Stepper, model_fault};
+use super::tally::{Tally, decided};
+use crate::control::beat::Beat;
+use crate::control::joints::JointHistory;
+use crate::control::{Action, End, LOOKAHEAD};
+use crate::messages::ros::JointTrajectory;
+use crate::messages::{JointCommand, Outcome};
+use crate::recording::{
+    Header, Observation, Picture, Response, Session, TickRecord, TickTimes, Writer,
+};
+use crate::rig::Rig;
+
+const BOOT: &str = "lock-step";
+
+/// The simulator for one episode.
+pub struct World<'a> {
+    rig: &'a Rig,
+    header: &'a Header,
+    pub scene: Scene,
+    arms: ArmSide,
+    joints: JointHistory,
+    preparers: Vec<Preparer>,
+    beat: Beat,
+    /// Simulated time, which passes a gripper period at a time.
+    now: Stamp,
+}
+
+impl<'a> World<'a> {
+    pub fn new(rig: &'a Rig, header: &'a Header) -> Result<Self> {
+        let arms = ArmSide::open(rig, BOOT, Pace::LockStep(Stamp(0)), header.seed)?;
+        arms.gate.open(1, arms.gate.stops());
+
+        Ok(Self {
+            rig,
+            header,
+            scene: Scene::new(rig.config.sim.task, header.seed),
+            arms,
+            joints: JointHistory::new(rig.arms.len()),
+            preparers: header
+                .cameras
+                .iter()
+                .map(Preparer::new)
+                .collect::<Result<_, _>>()?,
+            beat: Beat {
+                start: Stamp(0).plus(GripperLoop::PERIOD_S),
+                period: header.period(),
+            },
+            now: Stamp(0),
+        })
+    }
+
+    /// Runs the servos up to the instant of `tick`, and looks.
+    pub fn observe(&mut self, tick: u32) -> Result<Observation, End> {
+        let instant = self.beat.instant(tick);
+        while self.now < instant {
+            self.now = self.now.plus(GripperLoop::PERIOD_S).min(instant);
+            self.run_arms()?;
+        }
+
+        let mut pictures = Vec::new();
+        for (spec, preparer) in self.header.cameras.iter().zip(&mut self.preparers) {
+            let camera = &self.rig.config.cameras[&spec.name];
+            let frame = render(&self.scene, camera.view, camera.size);
+            pictures.push(Picture {
+                captured: instant,
+                reused: false,
+                rgb: preparer.prepare(camera.size, &frame).map_err(model_fault)?,
+            });
+        }
+
+        let joints = self.joints.sample(instant, self.beat.period);
+        Ok(Observation {
+            instant,
+            pictures,
+            joints: joints.expect("every servo has run up to the instant"),
+        })
+    }
+
+    fn run_arms(&mut self) -> Result<(), End> {
+        for gripper in &mut self.arms.grippers {
+            gripper.cycle(self.now);
+        }
+
+        for (index, servo) in self.arms.servos.iter_mut().enumerate() {
+            while servo.at() < self.now {
+                let report = servo.cycle();
+                if let Some(fault) = &report.fault {
+                    return Err(End::Fault(self.rig.arms[index].describe(fault)));
+                }
+                self.joints.push(index, report);
+            }
+        }
+
+        if let Some(report) = self.joints.latest().next().flatten() {
+            report.show_in(&mut self.scene);
+        }
+        Ok(())
+    }
+
+    pub fn send(&mut self, tick: u32, actions: &[Action]) -> Result<(), End> {
+        let (instant, names) = (self.beat.instant(tick), &self.header.action_names);
+        let trajectory = JointTrajectory::new(instant, self.beat.period, names, actions);
+        let command = JointCommand::new(BOOT, self.header.episode, u64::from(tick) + 1, trajectory);
+
+        (self.arms.inlet.accept(&command, instant))
+            .map_err(|error| End::Fault(format!("a joint command was refused: {error}")))
+    }
+}
+
+/// Runs an episode in which `respond` answers each observation. It also gives the seconds that it
+/// spent on the tick itself and on planning.
+fn run(
+    mut world: World<'_>,
+    max_steps: u32,
+    session: Option<&Session>,
+    mut respond: impl FnMut(&Scene, u32, &Observation) -> Result<(Response, TickTimes), End>,
+) -> Result<Outcome> {
+    let header = world.header;
+    let path = session.map(|session| session.episode_path(header.episode));
+    let mut writer = (path
+        .as_ref()
+        .map(|path| Writer::create(path, header.clone())))
+    .transpose()?;
+    let mut tally = Tally::new(header);
+
+    let mut step = |world: &mut World<'_>, tick| {
+        if tick == max_steps {
+            return Err(End::Finished(format!("reached max_steps, {tick}")));
+        }
+        let observation = world.observe(tick)?;
+        decided(&world.scene.verdict()).map_or(Ok(()), Err)?;
+
+        let (response, times) = respond(&world.scene, tick, &observation)?;
+        if !response.sent.is_empty() {
+            world.send(tick, &response.sent)?;
+        }
+        Ok(TickRecord {
+            tick,
+            observation,
+            response,
+            times,
+        })
+    };
+
+    let end = loop {
+        match step(&mut world, tally.ticks()) {
+            Ok(record) => {
+                tally.add(&record);
+                writer
+                    .as_mut()
+                    .map(|writer| writer.write(record))
+                    .transpose()?;
+            }
+            Err(end) => break end,
+        }
+    };
+
+    let mut outcome = tally.finish(&end, Some(world.scene.verdict()), max_steps);
+    outcome.recording = path;
+    writer.map(|writer| writer.finish(&outcome)).transpose()?;
+    Ok(outcome)
+}
+
+/// One episode of a policy. Each plan is ready for the next tick, as on a healthy live run.
+pub fn evaluate(
+    world: World<'_>,
+    policy: &mut Policy,
+    manifest: &Manifest,
+    max_steps: u32,
+    session: Option<&Session>,
+) -> Result<Outcome> {
+    let mut stepper = Stepper::begin(&mut policy.observer, manifest, world.header)?;
+    let (mut chunk, mut plan_time) = (None, 0.0);
+
+    run(world, max_steps, session, |_, _, observation| {
+        let began = Instant::now();
+        let (response, job) =
+            stepper.tick(&mut policy.observer, observation, chunk.take(), |_| ())?;
+        let times = TickTimes {
+            lateness: 0.0,
+            tick: began.elapsed().as_secs_f64(),
+            plan: plan_time,
+        };
+
+        if let Some(job) = job {
+            chunk = Some(job.run(&mut policy.planner)?);
+            plan_time = began.elapsed().as_secs_f64() - times.tick;
+        }
+        Ok((response, times))
+    })
+}
+
+/// One episode of the scripted expert.
+pub fn demonstrate(world: World<'_>, max_steps: u32, session: &Session) -> Result<Outcome> {
+    let mut expert = Expert::new(&world.scene, world.header.seed, world.header.period());
+
+    run(world, max_steps, Some(session), |scene, tick, _| {
+        let step = expert.step(scene, tick as usize, LOOKAHEAD as usize);
+        let layout = (tick == 0).then(|| {
+            let mut event = json!(scene.layout());
+            event["event"] = "scene".into();
+            event
+        });
+        let decision = step.decision.then(|| json!({"event": "decision"}));
+
+        let response = Response {
+            proposed: Some(step.clean),
+            sent: step.executed,
+            events: layout.into_iter().chain(decision).collect(),
+            ..Response::default()
+        };
+        Ok((response, TickTimes::default()))
+    })
+}

@@ -1,0 +1,157 @@
+//! The replay runner: recomputes a recorded episode from its inputs, and compares.
+//!
+//! It has no arm and no Zenoh session, so it cannot move anything.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use tactus_models::{Bundle, FEATURE_TOLERANCE, Policy, Runtime, Threads, largest_difference};
+
+use super::stepper::{PlanJob, Stepper};
+use crate::control::End;
+use crate::messages::Outcome;
+use crate::recording::{Platform, Reader, RecordedTick, Response};
+
+#[derive(Debug, Serialize)]
+pub struct Replay {
+    /// Ticks that were recomputed.
+    pub ticks: u32,
+    pub first_divergence: Option<u32>,
+    /// What differed on that tick.
+    pub difference: Option<String>,
+    /// 0 on the platform that made the recording.
+    pub tolerance: f64,
+    /// Why the recording could not be followed to the episode's end.
+    pub incomplete: Option<String>,
+    pub outcome: Option<Outcome>,
+}
+
+struct Recompute {
+    policy: Policy,
+    stepper: Stepper,
+    job: Option<PlanJob>,
+}
+
+impl Recompute {
+    /// Of the recorded outputs, this reads only whether a plan arrived.
+    fn tick(&mut self, recorded: &RecordedTick) -> Result<Response, End> {
+        let job = self.job.take_if(|_| recorded.response.arrived.is_some());
+        let arrived = job
+            .map(|job| job.run(&mut self.policy.planner))
+            .transpose()?;
+
+        let observer = &mut self.policy.observer;
+        let (response, job) =
+            self.stepper
+                .tick(observer, &recorded.observation, arrived, |_| ())?;
+        self.job = job.or(self.job.take());
+        Ok(response)
+    }
+}
+
+fn compare(ours: &Response, recorded: &Response, tolerance: f64) -> Option<String> {
+    let chunk =
+        |response: &Response| (response.arrived.as_ref()).map(|chunk| chunk.actions.concat());
+    let memory = |response: &Response| response.memory.clone().unwrap_or_default();
+
+    [
+        (
+            "the features",
+            largest_difference(&ours.features, &recorded.features),
+        ),
+        (
+            "the memory's values",
+            largest_difference(&memory(ours), &memory(recorded)),
+        ),
+        (
+            "the actions of the plan that arrived",
+            largest_difference(
+                &chunk(ours).unwrap_or_default(),
+                &chunk(recorded).unwrap_or_default(),
+            ),
+        ),
+        (
+            "the joint commands",
+            largest_difference(&ours.sent.concat(), &recorded.sent.concat()),
+        ),
+    ]
+    .into_iter()
+    .find(|(_, difference)| *difference > tolerance)
+    .map(|(what, difference)| format!("{what} differ by {difference:.2e}"))
+}
+
+pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<Replay> {
+    let mut reader = Reader::open(file)?;
+    let header = reader.header.clone();
+    let recorded = (header.policy.as_ref())
+        .context("this is a demonstration: no policy ran, so there is nothing to recompute")?;
+
+    let wanted = format!(
+        "the episode ran `{}` with hash {}",
+        recorded.name, recorded.hash
+    );
+    let beside = file.parent().unwrap_or(file).join(&recorded.bundle);
+    let bundle = Bundle::open(bundle.unwrap_or(&beside))
+        .with_context(|| format!("{wanted}; give its folder with --bundle"))?;
+    ensure!(
+        bundle.hash == recorded.hash,
+        "{wanted}, but this bundle has hash {}; give the right one with --bundle",
+        bundle.hash
+    );
+
+    let mut policy = Policy::load(runtime, &bundle, Threads::default())?;
+    let mut recompute = Recompute {
+        stepper: Stepper::begin(&mut policy.observer, &bundle.manifest, &header)?,
+        policy,
+        job: None,
+    };
+
+    let same_platform = recorded.platform == Platform::current(runtime);
+    let mut report = Replay {
+        ticks: 0,
+        first_divergence: None,
+        difference: None,
+        tolerance: if same_platform {
+            0.0
+        } else {
+            FEATURE_TOLERANCE.into()
+        },
+        incomplete: None,
+        outcome: None,
+    };
+
+    report.incomplete = loop {
+        let next = report.ticks;
+        let tick = match (reader.next_tick(), &reader.outcome) {
+            (Ok(Some(tick)), _) if tick.tick == next => tick,
+            (Ok(None), Some(outcome)) if outcome.ticks == next => break None,
+            (Ok(None), None) => {
+                break Some(format!("the file ends before tick {next}, with no outcome"));
+            }
+            (Ok(_), _) => {
+                break Some(format!(
+                    "tick {next} is missing, and memory cannot cross a gap"
+                ));
+            }
+            (Err(error), _) => {
+                break Some(format!(
+                    "the file is cut or damaged at tick {next}: {error}"
+                ));
+            }
+        };
+
+        report.ticks += 1;
+        report.difference = match recompute.tick(&tick) {
+            Ok(ours) => compare(&ours, &tick.response, report.tolerance),
+            Err(end) => Some(format!("the episode would have ended: {}", end.reason())),
+        };
+        if report.difference.is_some() {
+            report.first_divergence = Some(tick.tick);
+            break None;
+        }
+    };
+
+    report.outcome = reader.outcome;
+    Ok(report)
+}

@@ -1,0 +1,158 @@
+//! One tick of a policy's episode. Live, lock-step and replay all run this and nothing else.
+
+use anyhow::{Context, Result};
+use tactus_models::{Bundle, Manifest, Observer, Planner, Runtime, noise};
+
+use crate::control::episode::{Chunk, Episode};
+use crate::control::{Action, End};
+use crate::recording::{Header, Observation, Platform, PolicyHeader, Response, Session};
+use crate::rig::Rig;
+
+/// Ticks between the snapshots of memory in a recording.
+const SNAPSHOT_EVERY: u32 = 150;
+
+/// All that the planner needs for one plan.
+#[derive(Clone, Debug)]
+pub struct PlanJob {
+    pub episode: u64,
+    pub tick: u32,
+    pub seed: u64,
+    features: Vec<f32>,
+}
+
+impl PlanJob {
+    pub fn run(&self, planner: &mut Planner) -> Result<Chunk, End> {
+        let noise = noise(self.seed, self.tick, planner.noise_len());
+        Ok(Chunk {
+            episode: self.episode,
+            tick: self.tick,
+            actions: planner.plan(&self.features, noise).map_err(model_fault)?,
+        })
+    }
+}
+
+pub fn model_fault(error: tactus_models::Error) -> End {
+    End::Fault(format!("the model failed: {error}"))
+}
+
+/// The header for this bundle's episodes on this rig.
+pub fn policy_header(
+    rig: &Rig,
+    bundle: &Bundle,
+    runtime: &Runtime,
+    session: Option<&Session>,
+    delay_ticks: u32,
+    memory: bool,
+) -> Result<Header> {
+    let manifest = &bundle.manifest;
+    let kept = session
+        .map(|session| session.keep_bundle(bundle))
+        .transpose()?;
+
+    Ok(Header {
+        action_names: manifest.action.names.clone(),
+        policy: Some(PolicyHeader {
+            name: manifest.name.clone(),
+            hash: bundle.hash.clone(),
+            bundle: kept.unwrap_or_default(),
+            delay_ticks,
+            memory,
+            platform: Platform::current(runtime),
+        }),
+        ..Header::new(rig, manifest.timing.rate_hz, &manifest.cameras)
+    })
+}
+
+pub struct Stepper {
+    episode: Episode,
+    id: u64,
+    seed: u64,
+    memory: bool,
+    /// For each value that the policy reads, its place among the rig's joints.
+    state_order: Vec<usize>,
+}
+
+impl Stepper {
+    /// Memory, chunks and noise all start afresh here, together.
+    pub fn begin(observer: &mut Observer, manifest: &Manifest, header: &Header) -> Result<Self> {
+        let policy = header
+            .policy
+            .as_ref()
+            .context("the episode has no policy")?;
+        let place = |name: &String| {
+            (header.joints.iter().position(|joint| joint.name == *name))
+                .with_context(|| format!("the robot has no joint `{name}`"))
+        };
+        observer.reset();
+
+        Ok(Self {
+            episode: Episode::new(header.episode, manifest.timing, policy.delay_ticks),
+            id: header.episode,
+            seed: header.seed,
+            memory: policy.memory,
+            state_order: manifest
+                .state
+                .names
+                .iter()
+                .map(place)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Runs the next tick. `send` gets its actions before the model runs: they come from an
+    /// earlier plan, so the arm need not wait.
+    pub fn tick(
+        &mut self,
+        observer: &mut Observer,
+        observation: &Observation,
+        arrived: Option<Chunk>,
+        send: impl FnOnce(&[Action]),
+    ) -> Result<(Response, Option<PlanJob>), End> {
+        let tick = self.episode.tick();
+        let arrived = arrived.filter(|chunk| self.episode.deliver(chunk));
+        let step = self.episode.step()?;
+        if !step.actions.is_empty() {
+            send(&step.actions);
+        }
+
+        let images: Vec<_> = observation
+            .pictures
+            .iter()
+            .map(|picture| &picture.rgb)
+            .collect();
+        let measured = &observation.joints.measured;
+        let state: Vec<_> = self
+            .state_order
+            .iter()
+            .map(|&joint| measured[joint])
+            .collect();
+        if !self.memory {
+            observer.reset();
+        }
+        (observer
+            .encode(&images, &state)
+            .and_then(|()| observer.remember()))
+        .map_err(model_fault)?;
+
+        let features = observer.features();
+        let job = step.plan.then(|| PlanJob {
+            episode: self.id,
+            tick,
+            seed: self.seed,
+            features: features.clone(),
+        });
+        let memory = ((tick + 1).is_multiple_of(SNAPSHOT_EVERY))
+            .then(|| observer.snapshot((tick + 1 - SNAPSHOT_EVERY) as usize));
+
+        let response = Response {
+            arrived,
+            proposed: step.actions.first().cloned(),
+            sent: step.actions,
+            plan_late_by: step.plan_late_by,
+            features,
+            memory,
+            events: Vec::new(),
+        };
+        Ok((response, job))
+    }
+}

@@ -1,0 +1,122 @@
+//! The limits of one arm in a rig, and the proof that a motion can still be stopped inside them.
+
+use serde::{Deserialize, Serialize};
+
+use super::brake::Brake;
+use super::{Kinematics, MotionFault};
+use crate::Joints;
+
+/// Limits of one joint, in radians and seconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JointLimits {
+    pub min: f64,
+    pub max: f64,
+    pub velocity: f64,
+    pub acceleration: f64,
+    pub jerk: f64,
+}
+
+/// A box in the arm's base frame, in metres. Its floor is the table plane.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Workspace {
+    pub min: [f64; 3],
+    pub max: [f64; 3],
+}
+
+/// When a difference between asked, commanded and measured positions becomes a fault.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Tolerances {
+    /// How far the limits may keep a joint from what was asked.
+    pub limiting_rad: f64,
+    /// How far a joint may be from its setpoint.
+    pub following_rad: f64,
+    /// How long either may be exceeded.
+    pub sustained_s: f64,
+    /// How long the arm waits, braked, for commands to come back.
+    pub silence_s: f64,
+}
+
+impl Default for Tolerances {
+    fn default() -> Self {
+        Self {
+            limiting_rad: 0.05,
+            following_rad: 0.15,
+            sustained_s: 0.5,
+            silence_s: 1.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    pub joints: Vec<JointLimits>,
+    pub workspace: Workspace,
+    pub tolerances: Tolerances,
+    pub kinematics: Kinematics,
+}
+
+impl Envelope {
+    /// Says why the arm may not stand at `position`, if it may not.
+    pub fn check(&self, position: &[f64]) -> Result<(), MotionFault> {
+        for (joint, (&position, limits)) in position.iter().zip(&self.joints).enumerate() {
+            if !(limits.min..=limits.max).contains(&position) {
+                return Err(MotionFault::OutsideLimits { joint, position });
+            }
+        }
+
+        match self.clearance(position) {
+            inside if inside >= 0.0 => Ok(()),
+            outside => Err(MotionFault::OutsideWorkspace { metres: -outside }),
+        }
+    }
+
+    /// Metres from the nearest joint or the tool tip to the workspace's walls; negative outside.
+    pub fn clearance(&self, position: &[f64]) -> f64 {
+        let Workspace { min, max } = self.workspace;
+
+        self.kinematics
+            .frames(position)
+            .flat_map(|frame| {
+                let point = frame.translation.vector;
+                (0..3).map(move |axis| (point[axis] - min[axis]).min(max[axis] - point[axis]))
+            })
+            .fold(f64::INFINITY, f64::min)
+    }
+
+    /// Whether every setpoint of these brakes, taken each `period`, keeps within all limits.
+    pub(super) fn contains(&self, brakes: &[Brake], period: f64) -> bool {
+        let within_joint_limits = brakes.iter().zip(&self.joints).all(|(brake, limits)| {
+            let range = limits.min..=limits.max;
+            brake.peak_speed <= limits.velocity
+                && brake.extremes().iter().all(|end| range.contains(end))
+        });
+
+        within_joint_limits && self.stays_in_workspace(brakes, period)
+    }
+
+    /// No frame moves faster than `speed`, so the cycles that it takes to cross the present
+    /// clearance need no check. Far from the walls one look covers the whole brake.
+    fn stays_in_workspace(&self, brakes: &[Brake], period: f64) -> bool {
+        let duration = brakes.iter().map(Brake::duration).fold(0.0, f64::max);
+        let speed: f64 = (brakes.iter().zip(self.kinematics.reach()))
+            .map(|(brake, reach)| brake.peak_speed * reach)
+            .sum();
+
+        let mut cycle = 0.0;
+        loop {
+            let time = cycle * period;
+            let position: Joints = brakes.iter().map(|brake| brake.at(time).position).collect();
+            let clearance = self.clearance(&position);
+
+            if clearance < 0.0 {
+                return false;
+            }
+            if clearance >= speed * (duration - time) {
+                return true;
+            }
+            cycle += (clearance / (speed * period)).floor().max(1.0);
+        }
+    }
+}

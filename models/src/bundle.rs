@@ -1,0 +1,114 @@
+//! A bundle's files, in a folder or built into the binary. Each is checked against its hash.
+
+use std::borrow::Cow;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, include_dir};
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Manifest, Result};
+
+const MANIFEST: &str = "policy.toml";
+
+static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/demo");
+
+#[derive(Clone, Debug)]
+enum Source {
+    Folder(PathBuf),
+    BuiltIn(&'static Dir<'static>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Bundle {
+    source: Source,
+    pub manifest: Manifest,
+    /// SHA-256 of the manifest's content, which holds the hash of every other file. Spacing,
+    /// comments and line ends do not change it.
+    pub hash: String,
+}
+
+impl Source {
+    fn read(&self, file: &str) -> Result<Cow<'static, [u8]>> {
+        let (path, bytes) = match self {
+            Self::Folder(folder) => (
+                folder.join(file),
+                std::fs::read(folder.join(file)).map(Cow::Owned),
+            ),
+            Self::BuiltIn(folder) => {
+                let path = folder.path().join(file);
+                let bytes = folder.get_file(&path).map(|file| file.contents().into());
+                (path, bytes.ok_or(ErrorKind::NotFound.into()))
+            }
+        };
+
+        bytes.map_err(|cause| Error::Read {
+            path: path.display().to_string(),
+            cause,
+        })
+    }
+}
+
+impl Bundle {
+    pub fn open(folder: &Path) -> Result<Self> {
+        Self::from_source(Source::Folder(folder.to_owned()))
+    }
+
+    /// The demo bundle of this name, such as `recat-recall`.
+    pub fn built_in(name: &str) -> Result<Self> {
+        let folder = BUILT_IN.get_dir(name).ok_or_else(|| {
+            let names: Vec<_> = BUILT_IN.dirs().map(Dir::path).collect();
+            Error::Input(format!(
+                "no bundle `{name}` is built in; there is {names:?}"
+            ))
+        })?;
+        Self::from_source(Source::BuiltIn(folder))
+    }
+
+    fn from_source(source: Source) -> Result<Self> {
+        let bytes = source.read(MANIFEST)?;
+        let text = str::from_utf8(&bytes).map_err(|error| Error::file(MANIFEST, error))?;
+        let manifest = Manifest::parse(text)?;
+
+        let mut content = serde_json::json!(toml::from_str::<toml::Table>(text)?);
+        content.sort_all_objects();
+
+        Ok(Self {
+            source,
+            manifest,
+            hash: hex::encode(Sha256::digest(content.to_string())),
+        })
+    }
+
+    /// Where the bundle lies; `None` if it is built in.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.source {
+            Source::Folder(folder) => Some(folder),
+            Source::BuiltIn(_) => None,
+        }
+    }
+
+    /// The name and content of each file, the manifest last.
+    pub fn files(&self) -> impl Iterator<Item = (&str, Result<Cow<'static, [u8]>>)> {
+        (self
+            .manifest
+            .files
+            .keys()
+            .map(String::as_str)
+            .chain([MANIFEST]))
+        .map(|file| (file, self.source.read(file)))
+    }
+
+    pub(crate) fn read(&self, file: &str) -> Result<Cow<'static, [u8]>> {
+        let expected = self.manifest.files.get(file).ok_or_else(|| {
+            Error::manifest("files", format!("has no SHA-256 for `{file}`; add it"))
+        })?;
+
+        let bytes = self.source.read(file)?;
+        if !hex::encode(Sha256::digest(&bytes)).eq_ignore_ascii_case(expected) {
+            let problem = "was altered or cut short: its SHA-256 is not the one in policy.toml";
+            return Err(Error::file(file, problem));
+        }
+        Ok(bytes)
+    }
+}

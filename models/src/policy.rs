@@ -1,0 +1,53 @@
+//! Loads a bundle into a policy that has been checked against its reference episode.
+
+use crate::graph::Graph;
+use crate::verify::{Parity, verify};
+use crate::{Bundle, Observer, Planner, Result, Runtime};
+
+/// ONNX Runtime threads for each half of a policy. Unset, the size of each graph decides.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Threads {
+    pub tick: Option<usize>,
+    pub planner: Option<usize>,
+}
+
+/// The two halves share nothing, so they can run on different threads.
+pub struct Policy {
+    pub observer: Observer,
+    pub planner: Planner,
+    pub parity: Parity,
+}
+
+impl Policy {
+    /// Replaying the reference episode also warms every graph up. Memory is empty afterwards.
+    pub fn load(runtime: &Runtime, bundle: &Bundle, threads: Threads) -> Result<Self> {
+        let manifest = &bundle.manifest;
+        let graphs = &manifest.graphs;
+        let load = |file: &str, threads| Graph::load(runtime, bundle, file, threads);
+        let optional = |file: &Option<String>, threads| {
+            file.as_ref().map(|file| load(file, threads)).transpose()
+        };
+
+        let mut observer = Observer::new(
+            manifest,
+            load(&graphs.encode, threads.tick)?,
+            optional(&graphs.remember, threads.tick)?,
+        )?;
+        let mut planner = Planner::new(
+            manifest,
+            &mut observer,
+            optional(&graphs.time, Some(1))?,
+            optional(&graphs.condition, threads.planner)?,
+            load(&graphs.denoise, threads.planner)?,
+        )?;
+
+        let parity = verify(bundle, &mut observer, &mut planner)?;
+        observer.reset();
+
+        Ok(Self {
+            observer,
+            planner,
+            parity,
+        })
+    }
+}
