@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import skimage.data
+import torch
 
 from tactus_policy.cli import main
 
@@ -93,3 +94,17 @@ def bundle(tmp_path_factory, checkpoint):
     folder = tmp_path_factory.mktemp("bundle") / "tiny"
     assert main(["export", str(checkpoint), "--out", str(folder)]) == 0
     return folder
+
+
+@pytest.fixture(scope="session")
+def recordings(tactus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recordings")
+    task = ["--task", "recall", "--episodes", 3, "--seed", 7, "--image-size", "32x24"]
+    tactus("demonstrate", *task, "--record", folder)
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """Tiny models gain nothing from more, and on a busy machine lose a great deal."""
+    torch.set_num_threads(1)

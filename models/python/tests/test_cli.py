@@ -36,7 +36,12 @@ def test_file_that_is_not_mcap_is_named(refusal, tmp_path):
 
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("--steps", "0"), ("--learning-rate", "nan"), ("--preset", "huge")],
+    [
+        ("--steps", "0"),
+        ("--learning-rate", "nan"),
+        ("--preset", "huge"),
+        ("--seed", "9" * 30),
+    ],
 )
 def test_bad_option_is_named(refusal, tmp_path, option, value):
     message = refusal("train", tmp_path, "--out", tmp_path / "out", option, value)

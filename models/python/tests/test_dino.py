@@ -4,6 +4,7 @@ import pytest
 import torch
 from transformers import BertConfig, Dinov2Config, Dinov2Model
 
+from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.recat.backbones import DinoBackbone
 
 
@@ -41,6 +42,15 @@ def test_bundle_with_a_dino_backbone_verifies(dino, photos, policy, tactus, tmp_
     policy("export", checkpoint, "--out", bundle)
 
     assert tactus("verify", bundle)["action_error"] <= 1e-4
+
+
+def test_training_leaves_the_backbone_as_it_was(dino, recordings, policy, tmp_path):
+    model = ["--preset", "tiny", "--backbone", dino]
+    policy("train", recordings, *model, "--steps", 2, "--out", tmp_path / "checkpoint")
+
+    trained = Checkpoint.load(tmp_path / "checkpoint").model.backbone.dino.state_dict()
+    original = Dinov2Model.from_pretrained(dino).state_dict()
+    torch.testing.assert_close(trained, original, atol=0, rtol=0)
 
 
 def test_backbone_of_another_family_is_refused(photos, refusal, tmp_path):

@@ -21,14 +21,6 @@ TINY = ("--preset", "tiny", "--threads", "1")
 
 
 @pytest.fixture(scope="module")
-def recordings(tactus, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("recordings")
-    task = ["--task", "recall", "--episodes", 3, "--seed", 7, "--image-size", "32x24"]
-    tactus("demonstrate", *task, "--record", folder)
-    return folder
-
-
-@pytest.fixture(scope="module")
 def first(recordings):
     return min(recordings.glob("*.mcap"))
 
@@ -97,10 +89,14 @@ def test_only_complete_recordings_that_did_not_fail_are_used(first, policy, tmp_
     content = first.read_bytes()
     (tmp_path / "killed.mcap").write_bytes(content[: len(content) // 2])
     (tmp_path / "empty.mcap").touch()
+    flipped = bytearray(content)
+    flipped[len(content) // 2] ^= 0xFF
+    (tmp_path / "flipped.mcap").write_bytes(flipped)
 
-    assert read_folder(tmp_path)[1] == {"failed": 1, "with gaps": 2, "unfinished": 3}
+    expected = {"damaged": 1, "failed": 1, "with gaps": 2, "unfinished": 3}
+    assert read_folder(tmp_path)[1] == expected
     report = policy("train", tmp_path, *TINY, "--steps", 1, "--out", tmp_path / "out")
-    assert (report["episodes"], report["left_out"]) == (1, 6)
+    assert (report["episodes"], report["left_out"]) == (1, 7)
 
 
 def test_chunk_starts_at_its_own_tick_when_early_actions_are_missing(first, tmp_path):

@@ -70,7 +70,13 @@ class Checkpoint:
             Config.from_dict(description["config"]),
             Interface.from_dict(description["interface"]),
         )
-        model.load_state_dict(_under("model.", tensors))
+        try:
+            model.load_state_dict(_under("model.", tensors))
+        except RuntimeError as error:
+            raise InputError(
+                f"the weights in {path} do not fit its model: {error}\n"
+                "Use the backbone and the tactus-policy that it was trained with."
+            ) from error
         sample = Observations(
             tensors["sample.images"],
             tensors["sample.state"],

@@ -80,7 +80,7 @@ def _add_model_options(parser: ArgumentParser) -> None:
         "--backbone",
         help="`conv`, or a DINOv2 model's hub name or folder (default: the preset's)",
     )
-    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_argument("--seed", type=seed, default=0, help="default: %(default)s")
     parser.add_argument(
         "--reference-steps",
         type=count,
@@ -116,6 +116,12 @@ def _add_training_options(parser: ArgumentParser) -> None:
 def count(text: str) -> int:
     if int(text) < 1:
         raise ArgumentTypeError(f"{text} is too small; give 1 or more")
+    return int(text)
+
+
+def seed(text: str) -> int:
+    if not 0 <= int(text) < 2**64:
+        raise ArgumentTypeError(f"{text} is out of range; give 0 to 2^64 - 1")
     return int(text)
 
 

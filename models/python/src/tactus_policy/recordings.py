@@ -208,9 +208,9 @@ def _pictures(messages: list[Any], camera: Camera) -> np.ndarray:
 
 
 def _positions(messages: list[Any], rig: Rig) -> Tensor:
-    positions = torch.tensor([list(message.position) for message in messages])
-    if positions.shape[1] != len(rig.names):
-        raise ValueError(f"{positions.shape[1]} positions for {len(rig.names)} joints")
+    # A policy's actions come in its own order of joints, which need not be the rig's.
+    rows = [dict(zip(m.name, m.position, strict=True)) for m in messages]
+    positions = torch.tensor([[row[name] for name in rig.names] for row in rows])
     if not positions.isfinite().all():
         raise Unusable("with joint values that are not finite")
     return positions

@@ -110,7 +110,7 @@ def scan(
 
     def in_chunks(values: Tensor) -> Tensor:
         padding = (0, 0) * (values.dim() - 3) + (0, -length % chunk)
-        return F.pad(values, padding).unflatten(2, (-1, chunk))
+        return torch.unflatten(F.pad(values, padding), 2, (-1, chunk))
 
     x, dt, b, c = in_chunks(x), in_chunks(dt), in_chunks(b), in_chunks(c)
     since_start = in_chunks(log_decay).cumsum(-1)
@@ -124,7 +124,7 @@ def scan(
         entering.append(entering[-1] * keep + write)
 
     earlier = (c * _decay(since_start)[..., None]) @ torch.stack(entering, 2)
-    y: Tensor = earlier + _within_chunk(x, dt, since_start, b, c)
+    y = earlier + _within_chunk(x, dt, since_start, b, c)
     return y.flatten(2, 3)[:, :, :length]
 
 

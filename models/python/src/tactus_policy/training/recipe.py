@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Recipe:
-    steps: int = 3000
+    steps: int = 2000
     seed: int = 0
     learning_rate: float = 4e-3
     weight_decay: float = 0.05
