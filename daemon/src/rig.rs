@@ -10,6 +10,7 @@ use tactus_drivers::motion::{Envelope, JointLimits, MotionFault};
 use tactus_models::{Channels, Manifest};
 
 use crate::config::{ArmConfig, Config, ConfigError, DeviceKind};
+use crate::control::budget::check_delay;
 
 const MAX_NAME_LENGTH: usize = 64;
 const MAX_THREADS: usize = 256;
@@ -187,6 +188,11 @@ impl Rig {
         };
         self.check_channels(&top, "state", &manifest.state)?;
         self.check_channels(&top, "action", &manifest.action)?;
+
+        if let Some(delay) = self.config.policy.delay_ticks {
+            check_delay(&manifest.timing, delay)
+                .map_err(|problem| self.config.error("policy.delay_ticks", problem))?;
+        }
 
         for name in self.joint_names() {
             let problem =

@@ -21,12 +21,12 @@ pub struct Parity {
     pub feature_error: f32,
 }
 
-/// The largest absolute difference. It is infinite if the lengths differ or a value is NaN.
+/// The largest absolute difference. It is infinite if the lengths differ, or if only one of
+/// two values is NaN.
 pub fn largest_difference<T: Copy + Into<f64>>(ours: &[T], theirs: &[T]) -> f64 {
-    let gaps = ours
-        .iter()
-        .zip(theirs)
-        .map(|(&a, &b)| (a.into() - b.into()).abs());
+    let gaps = (ours.iter().zip(theirs).map(|(&a, &b)| (a.into(), b.into())))
+        .filter(|(a, b): &(f64, f64)| a != b && !(a.is_nan() && b.is_nan()))
+        .map(|(a, b)| (a - b).abs());
     match gaps.max_by(f64::total_cmp).unwrap_or(0.0) {
         gap if gap.is_nan() || ours.len() != theirs.len() => f64::INFINITY,
         gap => gap,
@@ -77,7 +77,11 @@ impl Reference<'_> {
 
     fn floats(&self, name: &str, index: usize) -> Result<Vec<f32>> {
         let (values, _) = self.row(name, Dtype::F32, index)?.as_chunks();
-        Ok(values.iter().copied().map(f32::from_le_bytes).collect())
+        let values: Vec<_> = values.iter().copied().map(f32::from_le_bytes).collect();
+        if !values.iter().all(|value| value.is_finite()) {
+            return Err(self.invalid(name, "holds a value that is not a finite number"));
+        }
+        Ok(values)
     }
 
     fn doubles(&self, name: &str, index: usize) -> Result<Vec<f64>> {

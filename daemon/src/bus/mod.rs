@@ -8,7 +8,7 @@ mod streams;
 pub use client::Client;
 pub use joint_commands::{joint_command_publisher, receive_joint_commands};
 pub use operators::{Request, serve_operators};
-pub use streams::{publish_joint_states, publish_previews, publish_status};
+pub use streams::{NewestStatus, publish_joint_states, publish_previews, publish_status};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -59,7 +59,8 @@ async fn open(mode: &str, listen: &[String], connect: &[String]) -> Result<Sessi
 pub async fn listen(endpoints: &[String]) -> Result<Session> {
     open("peer", endpoints, &[]).await.with_context(|| {
         format!(
-            "cannot listen on {}; if another daemon is there, stop it or choose another endpoint",
+            "cannot listen on {}; if another daemon is there, stop it, or choose another endpoint \
+             (zenoh.listen, or --listen for the demo)",
             endpoints.join(", ")
         )
     })

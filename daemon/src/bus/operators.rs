@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use crossbeam::channel::Sender;
 use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use zenoh::bytes::{Encoding, ZBytes};
 use zenoh::query::Query;
 use zenoh::sample::SampleKind;
 use zenoh::{Session, Wait};
 
+use super::streams::NewestStatus;
 use super::{Keys, zenoh_error};
-use crate::messages::{Answer, Command, Status};
+use crate::messages::{Answer, Command};
 use crate::runners::arm::Gate;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
@@ -31,7 +32,7 @@ struct Desk {
     command_prefix: String,
     gate: Arc<Gate>,
     requests: Sender<Request>,
-    status: watch::Receiver<Status>,
+    status: NewestStatus,
     runtime: Handle,
 }
 
@@ -74,8 +75,10 @@ impl Desk {
             let answer = answer.ok().flatten().unwrap_or_else(|| Answer {
                 accepted: stop,
                 reason: (!stop).then(|| "the control loop is busy; try again".into()),
-                status: status.borrow().clone(),
+                status: status.get(),
             });
+            // A status query that follows the answer must not see an earlier state.
+            status.offer(&answer.status);
             if let Some(query) = query {
                 reply(&query, &key, &answer);
             }
@@ -88,7 +91,7 @@ pub async fn serve_operators(
     keys: &Keys,
     gate: Arc<Gate>,
     requests: Sender<Request>,
-    status: watch::Receiver<Status>,
+    status: NewestStatus,
 ) -> Result<()> {
     let desk = Arc::new(Desk {
         command_prefix: keys.key("cmd/"),
@@ -118,7 +121,7 @@ pub async fn serve_operators(
     let (key, runtime) = (keys.key("status"), Handle::current());
     (session.declare_queryable(key.clone()))
         .callback(move |query| {
-            let (key, status) = (key.clone(), status.borrow().clone());
+            let (key, status) = (key.clone(), status.get());
             runtime.spawn(async move { reply(&query, &key, &status) });
         })
         .background()

@@ -2,13 +2,12 @@
 //!
 //! Each stream polls a queue that a real-time thread fills, so no peer can hold that thread up.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use jpeg_encoder::{ColorType, Encoder};
 use tactus_drivers::camera::Frame;
-use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 use zenoh::bytes::Encoding;
 use zenoh::pubsub::Publisher;
@@ -82,14 +81,34 @@ fn log_news(before: &Status, status: &Status) {
     }
 }
 
-/// Returns a handle on the newest status.
+/// The newest status that has left the tick thread, by the stream or in an answer.
+#[derive(Clone)]
+pub struct NewestStatus(Arc<Mutex<Status>>);
+
+impl NewestStatus {
+    pub(super) fn get(&self) -> Status {
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    pub(super) fn offer(&self, status: &Status) {
+        let mut newest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if status.revision > newest.revision {
+            newest.clone_from(status);
+        }
+    }
+}
+
 pub async fn publish_status(
     session: &Session,
     keys: &Keys,
     statuses: Tap<Status>,
     first: Status,
-) -> Result<watch::Receiver<Status>> {
-    let (newest, handle) = watch::channel(first);
+) -> Result<NewestStatus> {
+    let handle = NewestStatus(Arc::new(Mutex::new(first.clone())));
+    let (newest, mut before) = (handle.clone(), first);
     let quality = (Encoding::APPLICATION_JSON, Priority::InteractiveHigh);
 
     stream(
@@ -99,12 +118,13 @@ pub async fn publish_status(
         STATUS_POLL,
         move |publisher| {
             while let Some(status) = statuses.pop() {
-                let before = newest.send_replace(status.clone());
+                newest.offer(&status);
                 publisher
                     .put(serde_json::json!(status).to_string())
                     .wait()
                     .ok();
                 log_news(&before, &status);
+                before = status;
             }
         },
     )

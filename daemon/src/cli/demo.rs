@@ -1,5 +1,6 @@
 //! `tactus demo`: the real daemon on the built-in simulator, with a scripted operator.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -41,12 +42,14 @@ pub struct Args {
 struct Operator {
     client: Client,
     line: ProgressBar,
+    logged: Cell<(State, u32)>,
     outcomes: Vec<Outcome>,
 }
 
 impl Operator {
+    /// Redraws the live line. A log has none, and gets a line a second instead.
     fn show(&self, status: &Status) {
-        self.line.set_message(format!(
+        let text = format!(
             "{:8} episode {}  tick {:3}  {:12}  tick {:.2} ms  plan {:.2} ms",
             status.state.to_string(),
             status.episode,
@@ -54,8 +57,15 @@ impl Operator {
             status.stage.as_deref().unwrap_or_default(),
             status.tick_ms,
             status.plan_ms
-        ));
-        self.line.tick();
+        );
+
+        let second = (f64::from(status.tick) / status.rate_hz) as u32;
+        if self.line.is_hidden()
+            && self.logged.replace((status.state, second)) != (status.state, second)
+        {
+            eprintln!("{text}");
+        }
+        self.line.set_message(text);
     }
 
     fn note_outcome(&mut self, status: &Status) {
@@ -162,6 +172,7 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
     let mut operator = Operator {
         client: Client::new(daemon.zenoh.clone(), &robot),
         line: ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?),
+        logged: Cell::default(),
         outcomes: Vec::new(),
     };
     let work = async {

@@ -6,8 +6,8 @@ use tactus_drivers::clock::Stamp;
 
 use super::beat::BACKLOG_LIMIT_S;
 
-/// How long after its instant a tick waits for a frame.
-pub const FRAME_WAIT_S: f64 = 0.15;
+/// How long a tick waits for a frame.
+const FRAME_WAIT_S: f64 = 0.15;
 
 #[derive(Debug, PartialEq)]
 pub enum Choice<'a, F> {
@@ -67,10 +67,11 @@ impl<F> FrameHistory<F> {
         self.last = None;
     }
 
-    pub fn choose(&self, instant: Stamp, now: Stamp) -> Choice<'_, F> {
+    /// `waited` is the time in seconds since the tick first asked.
+    pub fn choose(&self, instant: Stamp, waited: f64) -> Choice<'_, F> {
         let target = instant.plus(self.phase);
         let arrived = self.newest() >= Some(target.plus(-self.frame_period / 2.0));
-        if !arrived && now.since(instant) < FRAME_WAIT_S {
+        if !arrived && waited < FRAME_WAIT_S {
             return Choice::Wait;
         }
 
@@ -132,7 +133,7 @@ mod tests {
                 captured,
                 frame,
                 reused,
-            } = history.choose(instant, now)
+            } = history.choose(instant, FRAME_WAIT_S)
             else {
                 break;
             };
@@ -182,6 +183,6 @@ mod tests {
         let mut history = FrameHistory::new(30.0, TICK);
         history.push(at(0.0), at(0.0), ());
 
-        assert_eq!(history.choose(at(TICK), at(TICK + 0.1)), Choice::Wait);
+        assert_eq!(history.choose(at(TICK), 0.1), Choice::Wait);
     }
 }

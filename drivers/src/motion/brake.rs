@@ -78,3 +78,66 @@ impl Brake {
         ]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+    use rsruckig::prelude::*;
+
+    use super::{Brake, JointLimits, JointMotion};
+
+    /// Ruckig's time-optimal stop: its duration, and where it ends.
+    fn ruckig_stop(start: JointMotion, limits: &JointLimits) -> (f64, f64) {
+        let mut input = InputParameter::<1>::new(None);
+        input.control_interface = ControlInterface::Velocity;
+        input.current_velocity[0] = start.velocity;
+        input.current_acceleration[0] = start.acceleration;
+        input.max_velocity[0] = limits.velocity;
+        input.max_acceleration[0] = limits.acceleration;
+        input.max_jerk[0] = limits.jerk;
+
+        let mut trajectory = Trajectory::new(None);
+        let mut ruckig = Ruckig::<1, ThrowErrorHandler>::new(None, 0.001);
+        ruckig.calculate(&input, &mut trajectory).unwrap();
+        (
+            trajectory.get_duration(),
+            trajectory.get_profiles()[0][0].p[7],
+        )
+    }
+
+    #[test]
+    fn brake_equals_ruckigs_and_stays_between_its_extremes() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        for _ in 0..2000 {
+            let limits = JointLimits {
+                min: -9.0,
+                max: 9.0,
+                velocity: 9.0,
+                acceleration: 10.0,
+                jerk: 10f64.powf(rng.random_range(1.0..4.0)),
+            };
+            let start = JointMotion {
+                position: 0.0,
+                velocity: rng.random_range(-1.3..1.3_f64).powi(3),
+                acceleration: rng.random_range(-10.0..10.0),
+            };
+            let brake = Brake::new(start, &limits);
+
+            let (duration, end) = ruckig_stop(start, &limits);
+            assert!((brake.duration() - duration).abs() < 1e-8, "{start:?}");
+            assert!(
+                (brake.at(duration).position - end).abs() < 1e-8,
+                "{start:?}"
+            );
+
+            let mut extremes = brake.extremes();
+            extremes.sort_by(f64::total_cmp);
+            for step in 0..=200 {
+                let motion = brake.at(duration * f64::from(step) / 200.0);
+                assert!((extremes[0] - 1e-12..=extremes[2] + 1e-12).contains(&motion.position));
+                assert!(motion.velocity.abs() <= brake.peak_speed + 1e-12);
+            }
+        }
+    }
+}

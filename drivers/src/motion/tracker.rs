@@ -11,6 +11,9 @@ const APPROACH_SHARE: f64 = 0.8;
 /// The highest bandwidth of the velocity loop, per second.
 const MAX_GAIN: f64 = 100.0;
 
+/// How far, in radians, a gentle stop may carry a joint past its farthest waypoint.
+const MAX_OVERSHOOT: f64 = 5e-4;
+
 /// Returns the joint's next state, and whether a limit shaped it.
 pub(super) fn track(
     now: JointMotion,
@@ -28,27 +31,31 @@ pub(super) fn track(
         let lag = deceleration * 4.0 / gain;
         ((lag.powi(2) + 2.0 * deceleration * distance.abs()).sqrt() - lag).copysign(distance)
     };
-    let toward = |position: f64| approach(position.clamp(limits.min, limits.max) - now.position);
 
-    let reference = target.motion;
-    let wanted = reference.velocity + approach(reference.position - now.position);
-    let cruise = CRUISE_SHARE * limits.velocity;
-    let velocity = wanted
-        .max(toward(target.span.0).min(0.0))
-        .min(toward(target.span.1).max(0.0))
-        .clamp(-cruise, cruise);
-
-    let feed_forward = if velocity == wanted {
-        reference.acceleration
-    } else {
-        0.0
+    // The highest velocity toward a waypoint. A gentle stop needs no allowance for the loop's lag.
+    let gentle = (limits.acceleration / 4.0).min(2.0 * MAX_OVERSHOOT * gain.powi(2));
+    let toward = |position: f64| {
+        let distance = position.clamp(limits.min, limits.max) - now.position;
+        (approach(distance.abs()).max((2.0 * gentle * distance.abs()).sqrt())).copysign(distance)
     };
-    let wanted_acceleration = feed_forward + gain * (velocity - now.velocity);
-    let acceleration = wanted_acceleration.clamp(-limits.acceleration, limits.acceleration);
+
+    // The reference's acceleration enters as the velocity error that would call for it, so that
+    // the bounds on velocity hold it in check too.
+    let reference = target.motion;
+    let feed_forward = (reference.acceleration + target.jerk * period) / gain;
+    let cruise = CRUISE_SHARE * limits.velocity;
+    let velocity =
+        (reference.velocity + feed_forward + approach(reference.position - now.position))
+            .max(toward(target.span.0).min(0.0))
+            .min(toward(target.span.1).max(0.0))
+            .clamp(-cruise, cruise);
+
+    let wanted = gain * (velocity - now.velocity);
+    let acceleration = wanted.clamp(-limits.acceleration, limits.acceleration);
     let jerk = ((acceleration - now.acceleration) / period).clamp(-limits.jerk, limits.jerk);
 
     let limited = velocity.abs() == cruise
-        || acceleration != wanted_acceleration
+        || acceleration != wanted
         || !(limits.min..=limits.max).contains(&target.asked);
     (now.advance(jerk, period), limited)
 }

@@ -41,6 +41,7 @@ pub(super) struct Reference {
 /// The reference of one joint at one instant.
 pub(super) struct Target {
     pub motion: JointMotion,
+    pub jerk: f64,
     /// Where the waypoints want the joint now, whatever the limits have done to it.
     pub asked: f64,
     /// The lowest and highest of the waypoints still to come.
@@ -105,6 +106,7 @@ impl Reference {
 
         Target {
             motion: start.advance(jerk, time),
+            jerk,
             asked: asked_from + (to.position[joint] - asked_from) * time / length,
             span: (
                 to_come.clone().fold(f64::INFINITY, f64::min),

@@ -10,7 +10,7 @@ mod picture;
 mod recall;
 mod scene;
 
-pub use camera::SimCamera;
+pub use camera::{SceneHistory, SimCamera};
 pub use devices::{Pace, SimArm, SimGripper};
 pub use expert::{Expert, ExpertStep};
 pub use picture::{View, render};

@@ -1,13 +1,13 @@
 //! The camera threads. Each passes its frames to the tick thread and to the previews.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use crossbeam::channel::{Receiver, bounded};
 use tactus_drivers::camera::{Camera, Frame};
-use tactus_drivers::sim::{Scene, SimCamera};
+use tactus_drivers::sim::{SceneHistory, SimCamera};
 use tactus_models::Manifest;
 
 use super::threads::{Priority, Threads};
@@ -31,7 +31,7 @@ pub fn spawn(
     threads: &mut Threads,
     config: &Config,
     manifest: &Manifest,
-    scene: &Arc<Mutex<Scene>>,
+    scene: &Arc<SceneHistory>,
 ) -> Result<Feeds> {
     let (sender, frames) = bounded(BACKLOG_FRAMES * manifest.cameras.len());
     let mut feeds = Feeds {

@@ -3,9 +3,9 @@
 use tactus_drivers::clock::Stamp;
 
 use super::outlet::Outlet;
-use crate::control::End;
 use crate::control::beat::Beat;
 use crate::control::homing::{AT_HOME, HOMING_PERIOD_S, Homing};
+use crate::control::{End, LOOKAHEAD};
 use crate::messages::ros::JointTrajectory;
 
 pub struct GoingHome {
@@ -35,8 +35,11 @@ impl GoingHome {
         if now < self.due() {
             return Ok(());
         }
-        // Homing counts no time. After a stall it goes on from where it was, and does not hurry.
-        if now.since(self.due()) > self.beat.period {
+        // Homing counts no time. After a stall it goes on from the last waypoint that the servo
+        // had, and does not hurry.
+        let missed = (now.since(self.due()) / self.beat.period) as u32;
+        if missed > 0 {
+            self.tick += missed.min(LOOKAHEAD - 1);
             self.beat.start = self.beat.start.plus(now.since(self.due()));
         }
 

@@ -176,7 +176,7 @@ impl Daemon {
         };
         if !threads.real_time() {
             tracing::warn!(
-                "real-time priority was not granted; raise `ulimit -r` to 90 for a steadier beat"
+                "real-time priority was not granted; raise `ulimit -r` to 80 for a steadier beat"
             );
         }
 

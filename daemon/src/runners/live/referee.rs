@@ -1,11 +1,11 @@
 //! The simulator's scene in real time: it follows the first arm, and judges the task.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tactus_drivers::clock::{self, Stamp};
-use tactus_drivers::sim::{Scene, Task, Verdict};
+use tactus_drivers::sim::{Scene, SceneHistory, Task, Verdict};
 
 use super::threads::{Priority, Threads};
 use super::{Tap, tap};
@@ -21,7 +21,7 @@ pub struct Ruling {
     pub verdict: Verdict,
 }
 
-/// The tick thread's end. It never touches the scene's lock, which the cameras also take.
+/// The tick thread's end. It never touches the history's lock, which the cameras take.
 pub struct Referee {
     resets: Tap<(u64, u64)>,
     rulings: Tap<Ruling>,
@@ -33,8 +33,8 @@ impl Referee {
         threads: &mut Threads,
         task: Task,
         reports: Tap<ArmReport>,
-    ) -> Result<(Self, Arc<Mutex<Scene>>)> {
-        let scene = Arc::new(Mutex::new(Scene::new(task, 0)));
+    ) -> Result<(Self, Arc<SceneHistory>)> {
+        let history = Arc::new(SceneHistory::default());
         let (resets, rulings) = (tap(1), tap(1));
         let referee = Self {
             resets: resets.clone(),
@@ -42,15 +42,17 @@ impl Referee {
             latest: None,
         };
 
-        let (shared, mut episode, mut set_at) = (scene.clone(), 0, clock::now());
+        let filmed = history.clone();
+        let (mut scene, mut episode, mut set_at) = (Scene::new(task, 0), 0, clock::now());
         threads.repeat("scene", Priority::Device, move || {
             std::thread::sleep(PERIOD);
-            let mut scene = shared.lock().unwrap_or_else(PoisonError::into_inner);
+
             if let Some((next, seed)) = resets.pop() {
-                (*scene, episode, set_at) = (Scene::new(task, seed), next, clock::now());
+                (scene, episode, set_at) = (Scene::new(task, seed), next, clock::now());
             }
             while let Some(report) = reports.pop() {
                 report.show_in(&mut scene);
+                filmed.push(report.at, &scene);
             }
 
             rulings.force_push(Ruling {
@@ -60,7 +62,7 @@ impl Referee {
             });
         })?;
 
-        Ok((referee, scene))
+        Ok((referee, history))
     }
 
     pub fn set_scene(&self, episode: u64, seed: u64) {

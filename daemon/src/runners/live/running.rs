@@ -139,7 +139,7 @@ impl Running {
         };
         self.trouble = match record.response.plan_late_by {
             0 => None,
-            ticks => Some(format!("the plan in flight is {ticks} ticks late")),
+            ticks => Some(format!("the plan in flight is late by {ticks} ticks")),
         };
 
         let status = &mut parts.status;

@@ -33,6 +33,8 @@ pub struct Senses {
     reports: Vec<Tap<ArmReport>>,
     joints: JointHistory,
     period: f64,
+    /// The instant that was last asked for, and when that was first done.
+    asked: (Stamp, Stamp),
 }
 
 impl Senses {
@@ -60,6 +62,7 @@ impl Senses {
             joints: JointHistory::new(reports.len()),
             reports,
             period,
+            asked: Default::default(),
         })
     }
 
@@ -114,7 +117,12 @@ impl Senses {
 
     /// `None` while a frame or a joint state of this instant may still come.
     pub fn observe(&mut self, instant: Stamp, now: Stamp) -> Result<Option<Observation>, End> {
-        let waiting = |eye: &Eye| matches!(eye.history.choose(instant, now), Choice::Wait);
+        if self.asked.0 != instant {
+            self.asked = (instant, now);
+        }
+        let waited = now.since(self.asked.1);
+
+        let waiting = |eye: &Eye| matches!(eye.history.choose(instant, waited), Choice::Wait);
         let joints = self.joints.sample(instant, self.period);
         let Some(joints) = joints.filter(|_| !self.eyes.iter().any(waiting)) else {
             return Ok(None);
@@ -126,7 +134,7 @@ impl Senses {
                 captured,
                 frame,
                 reused,
-            } = eye.history.choose(instant, now)
+            } = eye.history.choose(instant, waited)
             else {
                 return Err(End::Fault(eye.stale()));
             };

@@ -1,0 +1,177 @@
+//! The arm side on simulated time: which commands reach an arm, and which never do.
+
+use tactus::config::Config;
+use tactus::control::joints::ArmReport;
+use tactus::messages::JointCommand;
+use tactus::messages::ros::JointTrajectory;
+use tactus::rig::Rig;
+use tactus::runners::arm::ArmSide;
+use tactus_drivers::clock::Stamp;
+use tactus_drivers::motion::MotionFault;
+use tactus_drivers::sim::{Pace, Task};
+
+/// Two arms: `main` with a gripper, and `other` without.
+struct Bench {
+    rig: Rig,
+    side: ArmSide,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let mut config = Config::simulator(Task::Recall);
+        let mut other = config.arms["main"].clone();
+        other.joints = Some((1..=7).map(|joint| format!("other{joint}")).collect());
+        other.gripper = None;
+        config.arms.insert("other".into(), other);
+
+        let rig = Rig::new(config).unwrap();
+        let side = ArmSide::open(&rig, "boot", Pace::LockStep(Stamp(0)), 0).unwrap();
+        Self { rig, side }
+    }
+
+    fn now(&self) -> Stamp {
+        self.side.servos[0].at()
+    }
+
+    /// Turns the first joint of each arm and closes the gripper. The joints are listed backwards.
+    fn command(&self, sequence: u64, main: f64, other: f64) -> JointCommand {
+        let home = &self.rig.arms[0].home;
+        let mut action = [&[main], &home[1..], &[0.0], &[other], &home[1..]].concat();
+        let mut names = self.rig.joint_names();
+        action.reverse();
+        names.reverse();
+
+        let trajectory = JointTrajectory::new(self.now(), 0.3, &names, &vec![action; 3]);
+        JointCommand::new("boot", 1, sequence, trajectory)
+    }
+
+    fn send(&self, command: &JointCommand) -> Result<(), String> {
+        self.side
+            .inlet
+            .accept(command, self.now())
+            .map_err(|error| error.to_string())
+    }
+
+    fn run(&mut self, ms: u32) -> Vec<ArmReport> {
+        let mut reports = Vec::new();
+        for _ in 0..ms {
+            reports = self
+                .side
+                .servos
+                .iter_mut()
+                .map(|servo| servo.cycle())
+                .collect();
+            self.side.grippers[0].cycle(reports[0].at);
+        }
+        reports
+    }
+}
+
+fn turned(reports: &[ArmReport]) -> [f64; 2] {
+    [0, 1].map(|arm| (reports[arm].commanded[0] * 1e3).round() / 1e3)
+}
+
+#[test]
+fn joints_are_matched_by_name_across_arms() {
+    let mut bench = Bench::new();
+    bench.side.gate.open(1, 0);
+    bench.send(&bench.command(1, 0.1, -0.05)).unwrap();
+
+    assert_eq!(turned(&bench.run(800)), [0.1, -0.05]);
+}
+
+#[test]
+fn nothing_moves_before_a_start() {
+    let mut bench = Bench::new();
+    bench.send(&bench.command(1, 0.1, 0.1)).unwrap();
+
+    assert_eq!(turned(&bench.run(500)), [0.0, 0.0]);
+}
+
+#[test]
+fn command_from_before_a_stop_never_moves_the_arm() {
+    let mut bench = Bench::new();
+    bench.side.gate.open(1, 0);
+    let (queued, delayed) = (bench.command(1, 0.1, 0.1), bench.command(2, 0.1, 0.1));
+    bench.send(&queued).unwrap();
+
+    // The next episode starts before the servo has even seen the stop.
+    bench.side.gate.stop();
+    assert!(bench.side.gate.open(3, 1));
+    bench.run(10);
+    bench.send(&delayed).unwrap();
+
+    assert_eq!(turned(&bench.run(500)), [0.0, 0.0]);
+}
+
+#[test]
+fn stop_cancels_a_start_that_is_still_on_its_way() {
+    let gate = Bench::new().side.gate;
+    let stops_when_start_came = gate.stops();
+    gate.stop();
+
+    assert!(!gate.open(1, stops_when_start_came));
+    assert_eq!(gate.opening(), None);
+}
+
+#[test]
+fn foreign_expired_repeated_and_malformed_commands_are_refused() {
+    let mut bench = Bench::new();
+    bench.side.gate.open(1, 0);
+    bench.send(&bench.command(5, 0.0, 0.0)).unwrap();
+
+    type Spoil = fn(&mut JointCommand);
+    let cases: [(Spoil, &str); 5] = [
+        (
+            |command| command.tag.boot = "earlier".into(),
+            "another boot",
+        ),
+        (|command| command.tag.expiry_ns = Stamp(0), "expired"),
+        (|command| command.tag.sequence = 5, "repeated"),
+        (
+            |command| command.trajectory.joint_names[0] = "x".into(),
+            "no other7",
+        ),
+        (
+            |command| command.trajectory.points[1].positions.clear(),
+            "lacks positions",
+        ),
+    ];
+    for (spoil, cause) in cases {
+        let mut command = bench.command(6, 0.1, 0.1);
+        spoil(&mut command);
+        assert!(bench.send(&command).unwrap_err().contains(cause));
+    }
+    assert_eq!(turned(&bench.run(500)), [0.0, 0.0]);
+}
+
+#[test]
+fn fault_in_one_arm_stops_all_until_recovery() {
+    let mut bench = Bench::new();
+    bench.side.gate.open(1, 0);
+    bench.send(&bench.command(1, 0.2, f64::NAN)).unwrap();
+    let reports = bench.run(500);
+    assert_eq!(reports[1].fault, Some(MotionFault::NotFinite));
+    assert_eq!(turned(&reports), [0.0, 0.0]);
+
+    bench.side.gate.request_recovery();
+    let reports = bench.run(500);
+    assert!(
+        reports
+            .iter()
+            .all(|report| report.fault.is_none() && report.at_rest)
+    );
+    assert_eq!(turned(&reports), [0.0, 0.0]);
+}
+
+#[test]
+fn gripper_neither_opens_nor_goes_on_after_a_stop() {
+    let mut bench = Bench::new();
+    bench.side.gate.open(1, 0);
+    bench.send(&bench.command(1, 0.0, 0.0)).unwrap();
+    bench.run(400);
+    bench.side.gate.stop();
+
+    let (width, _) = bench.run(1000)[0].gripper.unwrap();
+    assert!((width - 0.04).abs() < 0.001, "{width}");
+}

@@ -1,0 +1,83 @@
+//! The demo policy's episodes on simulated time.
+
+use std::sync::LazyLock;
+
+use tactus::config::Config;
+use tactus::control::episode::Chunk;
+use tactus::recording::{Header, Response};
+use tactus::rig::Rig;
+use tactus::runners::lockstep::World;
+use tactus::runners::stepper::{Stepper, policy_header};
+use tactus_drivers::sim::Task;
+use tactus_models::{Bundle, Policy, Runtime, Threads};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| tactus::onnx_runtime::load().unwrap());
+
+struct Process {
+    rig: Rig,
+    bundle: Bundle,
+    policy: Policy,
+    header: Header,
+    /// The planner's last result. It outlives its episode, as it does in a queue.
+    planned: Option<Chunk>,
+}
+
+impl Process {
+    fn new() -> Self {
+        let bundle = Bundle::built_in("recat-recall").unwrap();
+        let rig = Rig::new(Config::simulator_for(Task::Recall, &bundle)).unwrap();
+        Self {
+            policy: Policy::load(&RUNTIME, &bundle, Threads::default()).unwrap(),
+            header: policy_header(&rig, &bundle, &RUNTIME, None, 2, true).unwrap(),
+            rig,
+            bundle,
+            planned: None,
+        }
+    }
+
+    /// Runs an episode, and stops it after `ticks`.
+    fn run(&mut self, episode: u64, seed: u64, ticks: u32) -> Vec<Response> {
+        let header = self.header.for_episode(episode, seed);
+        let mut world = World::new(&self.rig, &header).unwrap();
+        let Policy {
+            observer, planner, ..
+        } = &mut self.policy;
+        let mut stepper = Stepper::begin(observer, &self.bundle.manifest, &header).unwrap();
+
+        // The stopped episode's chunk turns up just as this one's first plan is awaited.
+        let mut stale = self.planned.take();
+        let tick = |tick| {
+            let observation = world.observe(tick).unwrap();
+            let arrived = if tick == 1 {
+                stale.take()
+            } else {
+                self.planned.take()
+            };
+            let send = |actions: &[_]| world.send(tick, actions).unwrap();
+            let (response, job) = stepper.tick(observer, &observation, arrived, send).unwrap();
+            if let Some(job) = job {
+                self.planned = Some(job.run(planner).unwrap());
+            }
+            response
+        };
+        (0..ticks).map(tick).collect()
+    }
+}
+
+#[test]
+fn episode_after_a_stop_at_any_offset_equals_a_fresh_processs_bit_for_bit() {
+    let fresh = Process::new().run(2, 7, 30);
+    assert!(!fresh[29].sent.is_empty());
+
+    // After 1, 5, 9 ... ticks a plan is in flight; after 3, 7, 11 ... one has just been adopted.
+    let mut process = Process::new();
+    for stop_after in 1..=20 {
+        process.run(1, 100, stop_after);
+        assert_eq!(
+            process.run(2, 7, 30),
+            fresh,
+            "stopped after {stop_after} ticks"
+        );
+        process.planned = None;
+    }
+}

@@ -1,0 +1,111 @@
+"""Runs the built binary in scratch folders, and talks to it with Zenoh's own Python client."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+import zenoh
+
+REPOSITORY = Path(__file__).parents[2]
+BINARY = os.environ.get("TACTUS", str(REPOSITORY / "target/release/tactus"))
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.daemon = None
+        self.session = None
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.endpoint = f"tcp/127.0.0.1:{probe.getsockname()[1]}"
+
+    def tactus(self, *arguments):
+        command = [BINARY, *map(str, arguments), "--json"]
+        done = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, check=False
+        )
+        return done.returncode, json.loads(done.stdout)
+
+    def write_rig(self, bundle=None, extra=""):
+        rig = (REPOSITORY / "deploy/sim.toml").read_text()
+        rig = rig.replace("tcp/127.0.0.1:7447", self.endpoint)
+        if bundle:
+            rig = rig.replace(
+                'demo = "recat-recall"', f'bundle = "{bundle}"\ndelay_ticks = 4'
+            )
+        (self.folder / "rig.toml").write_text(
+            f'{rig}\n[recording]\ndir = "sessions"\n{extra}'
+        )
+
+    def run(self, bundle=None, extra="", mode="client"):
+        self.write_rig(bundle, extra)
+        self.daemon = subprocess.Popen(
+            [BINARY, "run", "--config", "rig.toml"], cwd=self.folder
+        )
+        until(lambda: self.tactus("status", "--connect", self.endpoint)[0] == 0)
+
+        config = {
+            "mode": mode,
+            "connect": {"endpoints": [self.endpoint]},
+            "listen": {"endpoints": []},
+            "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}},
+        }
+        self.session = zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
+        until(lambda: self.get("tactus/sim/status"))
+
+    def get(self, key, payload=None):
+        replies = self.session.get(key, payload=payload)
+        return [json.loads(reply.ok.payload.to_bytes()) for reply in replies]
+
+    def ask(self, command, payload=None):
+        (answer,) = self.get(f"tactus/sim/cmd/{command}", payload)
+        return answer
+
+    def put(self, command, payload=""):
+        self.session.put(f"tactus/sim/cmd/{command}", payload)
+
+    def status(self):
+        (status,) = self.get("tactus/sim/status")
+        return status
+
+    def wait_for(self, wanted):
+        return until(lambda: wanted(status := self.status()) and status)
+
+    def watch(self, name):
+        samples = []
+        self.session.declare_subscriber(f"tactus/sim/{name}", samples.append)
+        return samples
+
+    def episode(self, seed=0):
+        """Runs one episode to its end and closes the daemon, so that the recording is whole."""
+        assert self.ask("start", json.dumps({"seed": seed}))["accepted"]
+        outcome = self.wait_for(lambda status: status["last_episode"])["last_episode"]
+        self.close()
+        return outcome
+
+    def close(self):
+        if self.session:
+            self.session.close()
+        if self.daemon:
+            self.daemon.terminate()
+            assert self.daemon.wait(timeout=30) == 0
+        self.session = self.daemon = None
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()

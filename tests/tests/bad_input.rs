@@ -1,0 +1,273 @@
+//! Bad configs and bundles are refused by name, before any device is opened.
+
+use tactus_tests::Lab;
+
+fn replace(from: &str, to: &str) -> impl FnOnce(String) -> String {
+    move |text| {
+        assert!(text.contains(from), "no `{from}` to replace");
+        text.replacen(from, to, 1)
+    }
+}
+
+/// Replaces the first number of the array `key` in `table`.
+fn first_entry(table: &str, key: &str, value: &str) -> impl FnOnce(String) -> String {
+    move |mut text| {
+        let table = text.find(&format!("[{table}]")).unwrap();
+        let start = table + text[table..].find(&format!("{key} = [")).unwrap() + key.len() + 4;
+        let end = start + text[start..].find(',').unwrap();
+        text.replace_range(start..end, value);
+        text
+    }
+}
+
+#[track_caller]
+fn assert_run_refused(lab: &Lab, words: &[&str]) {
+    assert_eq!(
+        lab.tactus("run --config rig.toml").refused(words).code,
+        Some(78)
+    );
+    assert!(!lab.path("sessions").exists());
+}
+
+#[track_caller]
+fn assert_bundle_refused(edit: impl FnOnce(String) -> String, words: &[&str]) {
+    let lab = Lab::default();
+    lab.write_rig(replace("demo = \"recat-recall\"", "bundle = \"bundle\""));
+    lab.write_bundle(edit);
+    assert_run_refused(&lab, words);
+}
+
+#[test]
+fn bad_config_names_the_field_and_the_fix() {
+    let limits = |line| format!("[arms.main.limits]\n{line}\n[cameras.side]");
+    let cases: &[(&str, &str, &[&str])] = &[
+        (
+            "gripper =",
+            "griper =",
+            &["line 12", "unknown field `griper`", "`gripper`"],
+        ),
+        (
+            "robot = \"sim\"",
+            "robot = \"a/*\"",
+            &["robot", "letters, digits"],
+        ),
+        ("robot = \"sim\"", "", &["missing field `robot`"]),
+        (
+            "[policy]",
+            "[policy]\nrate_hz = 30",
+            &["unknown field `rate_hz`"],
+        ),
+        (
+            "[policy]",
+            "[policy]\nbundle = \"b\"",
+            &["policy", "either"],
+        ),
+        (
+            "[policy]",
+            "[policy]\ndelay_ticks = 9",
+            &["policy.delay_ticks", "at most", "= 4"],
+        ),
+        ("recat-recall", "nope", &["policy.demo", "recat-recall"]),
+        (
+            Lab::ENDPOINT,
+            "tcp/0.0.0.0:7447",
+            &["zenoh.listen", "not local"],
+        ),
+        ("1.9, 0.785]", "1.9]", &["arms.main.home", "7 joints"]),
+        ("-2.2,", "-3.1,", &["arms.main.home", "joint4 is at -3.100"]),
+        ("-2.2,", "nan,", &["arms.main.home", "joint4 is at NaN"]),
+        (
+            "0.6, 1.1]",
+            "0.6, 0.5]",
+            &["arms.main.home", "outside its workspace"],
+        ),
+        ("0.6, 1.1]", "0.6, nan]", &["arms.main.workspace", "below"]),
+        (
+            "[cameras.side]",
+            &limits("velocity = [1, 1, 9, 1, 1, 1, 1]"),
+            &["limits.velocity", "joint3 has 9", "2.175"],
+        ),
+        (
+            "[cameras.side]",
+            &limits("max = [3, 1, 1, -1, 1, 2, 1]"),
+            &["limits.max", "joint1 has 3"],
+        ),
+        (
+            "[cameras.side]",
+            &limits("jerk = [0, 1, 1, 1, 1, 1, 1]"),
+            &["limits.jerk", "joint1 has 0"],
+        ),
+        (
+            "[cameras.wrist]",
+            "[cameras.hand]",
+            &["add [cameras.wrist]"],
+        ),
+        (
+            "size = [256, 192]",
+            "size = [640, 480]",
+            &["cameras.side.size", "[256, 192]"],
+        ),
+        ("fps = 30", "fps = 10", &["cameras.side.fps", "rate_hz, 15"]),
+        (
+            "gripper = \"gripper\"",
+            "gripper = \"hand\"",
+            &["state.names has `gripper`", "hand"],
+        ),
+        (
+            "task = \"recall\"",
+            "task = \"juggle\"",
+            &["juggle", "recall"],
+        ),
+        (
+            "dir = \"sessions\"",
+            "dir = \"rig.toml\"",
+            &["recording.dir", "cannot record"],
+        ),
+    ];
+
+    for (from, to, words) in cases {
+        let lab = Lab::default();
+        lab.write_rig(replace(from, to));
+        assert_run_refused(&lab, words);
+    }
+    assert_run_refused(&Lab::default(), &["rig.toml", "No such file"]);
+}
+
+#[test]
+fn missing_renamed_zero_or_nan_statistics_fail_the_load_by_name() {
+    assert_bundle_refused(
+        replace("scale = [", "std = ["),
+        &["unknown field `std`", "`scale`"],
+    );
+    assert_bundle_refused(
+        |mut text| {
+            let start = text.find("offset = [").unwrap();
+            text.replace_range(start..=start + text[start..].find(']').unwrap(), "");
+            text
+        },
+        &["missing field `offset`"],
+    );
+    assert_bundle_refused(
+        first_entry("state", "scale", "0.0"),
+        &["state.scale", "joint1", "above 0"],
+    );
+    assert_bundle_refused(
+        first_entry("action", "scale", "nan"),
+        &["action.scale", "joint1 has NaN"],
+    );
+    assert_bundle_refused(
+        first_entry("action", "offset", "inf"),
+        &["action.offset", "finite"],
+    );
+    assert_bundle_refused(
+        first_entry("state", "scale", "1.0, 1.0"),
+        &["state.scale", "9 entries"],
+    );
+}
+
+#[test]
+fn statistics_that_differ_from_training_are_caught_by_the_reference_episode() {
+    assert_bundle_refused(
+        first_entry("state", "offset", "0.5"),
+        &["step 0", "feature.", "PyTorch"],
+    );
+    assert_bundle_refused(
+        first_entry("action", "offset", "0.5"),
+        &["actions differs", "PyTorch"],
+    );
+}
+
+#[test]
+fn horizon_units_joints_or_cameras_that_differ_are_refused() {
+    assert_bundle_refused(
+        replace("horizon = 16", "horizon = 12"),
+        &["timing.horizon", "[1, 12, 8]"],
+    );
+    assert_bundle_refused(
+        replace("rate_hz = 15.0", "rate_hz = 60.0"),
+        &["fps", "rate_hz, 60"],
+    );
+    assert_bundle_refused(
+        replace("rate_hz = 15.0", "rate_hz = 0.0"),
+        &["timing.rate_hz"],
+    );
+    assert_bundle_refused(
+        replace("\"rad\"", "\"deg\""),
+        &["state.units", "joint1 in `deg`"],
+    );
+    assert_bundle_refused(
+        replace("\"joint1\"", "\"elbow\""),
+        &["state.names has `elbow`"],
+    );
+    assert_bundle_refused(
+        replace("\"joint1\"", "\"joint2\""),
+        &["state.names", "twice"],
+    );
+    assert_bundle_refused(
+        replace("\"absolute\"", "\"velocity\""),
+        &["velocity", "`absolute`"],
+    );
+    assert_bundle_refused(
+        first_entry("[cameras]", "size", "32"),
+        &["image.side", "cameras.size"],
+    );
+    assert_bundle_refused(
+        first_entry("[cameras]", "crop", "9"),
+        &["cameras.side.crop"],
+    );
+}
+
+#[test]
+fn newer_format_and_paths_that_leave_the_folder_are_refused() {
+    assert_bundle_refused(
+        replace("format = 1", "format = 2\nnew = 1"),
+        &["format 1, not 2", "upgrade"],
+    );
+    assert_bundle_refused(
+        replace("[files]", "[files]\n\"../x\" = \"\""),
+        &["`../x` leaves"],
+    );
+    assert_bundle_refused(
+        replace("= \"encode.onnx\"", "= \"../rig.toml\""),
+        &["no SHA-256"],
+    );
+}
+
+#[test]
+fn altered_or_missing_file_is_named() {
+    let lab = Lab::default();
+    lab.write_bundle(|manifest| manifest);
+    lab.tactus("verify bundle").ok();
+
+    std::fs::write(lab.path("bundle/denoise.onnx"), b"cut").unwrap();
+    lab.tactus("verify bundle")
+        .refused(&["denoise.onnx", "altered or cut short"]);
+    std::fs::remove_file(lab.path("bundle/encode.onnx")).unwrap();
+    lab.tactus("verify bundle")
+        .refused(&["encode.onnx", "No such file"]);
+}
+
+#[test]
+fn files_saved_on_windows_read_as_clean_ones() {
+    let windows = |text: String| format!("\u{feff}# note\n{text}").replace('\n', "\r\n");
+    let mut lab = Lab::default();
+    lab.write_bundle(|manifest| manifest);
+    let clean = lab.tactus("verify bundle").ok();
+
+    lab.write_bundle(windows);
+    assert_eq!(lab.tactus("verify bundle").ok(), clean);
+    lab.write_rig(windows);
+    lab.spawn("run --config rig.toml");
+}
+
+#[test]
+fn replay_names_a_wrong_bundle_and_a_wrong_file() {
+    let lab = Lab::default();
+    lab.tactus("eval --max-steps 5 --record out").ok();
+    lab.write_bundle(replace("execute = 4", "execute = 5"));
+
+    lab.tactus("replay out/episode-000001.mcap --bundle bundle")
+        .refused(&["hash", "--bundle"]);
+    lab.tactus("replay bundle/policy.toml")
+        .refused(&["policy.toml", ".mcap"]);
+}
