@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import tactus_policy
@@ -26,7 +27,8 @@ def manifest(bundle):
 def with_reference(bundle, copy, reference):
     """A copy of the bundle with another reference, under its right hash."""
     shutil.copytree(bundle, copy)
-    save_file(reference, copy / "reference.safetensors")
+    with safe_open(bundle / "reference.safetensors", "np") as original:
+        save_file(reference, copy / "reference.safetensors", original.metadata())
     old = manifest(bundle)["files"]["reference.safetensors"]
     new = hashlib.sha256((copy / "reference.safetensors").read_bytes()).hexdigest()
     text = (copy / "policy.toml").read_text()
@@ -58,7 +60,7 @@ def test_rust_prepares_a_photograph_as_pillow_does(bundle, binary, tactus, tmp_p
         [binary, "verify", shifted], capture_output=True, text=True, check=False
     )
     assert result.returncode != 0
-    assert "side" in result.stderr
+    assert "image.side" in result.stderr
 
 
 def test_caches_are_read_by_matrix_products_and_never_copied(bundle):

@@ -1,6 +1,7 @@
 """Writes the folder that the daemon loads, for a policy of any family."""
 
 import hashlib
+import json
 import shutil
 import tempfile
 import tomllib
@@ -44,7 +45,10 @@ class Reference:
             **{f"source.{name}": frame for name, frame in seen.sources.items()},
             **{f"feature.{name}": rows for name, rows in self.features.items()},
         }
-        content = save({name: tensor.contiguous() for name, tensor in tensors.items()})
+        content = save(
+            {name: tensor.contiguous() for name, tensor in tensors.items()},
+            {"trained": json.dumps(_trained_with(interface))},
+        )
         (folder / REFERENCE).write_bytes(content)
 
 
@@ -97,6 +101,18 @@ def replacing(destination: Path) -> Iterator[Path]:
         destination.mkdir(exist_ok=True)
         for file in Path(staging).iterdir():
             shutil.move(file, destination)
+
+
+def _trained_with(interface: Interface) -> dict[str, Any]:
+    """Manifest fields that a replay cannot check, so the daemon compares them."""
+    return {
+        "timing.rate_hz": interface.rate_hz,
+        "state.names": interface.state.names,
+        "state.units": interface.state.units,
+        "action.names": interface.action.names,
+        "action.units": interface.action.units,
+        "cameras": [asdict(camera) for camera in interface.cameras],
+    }
 
 
 def _bundle_files(folder: Path) -> list[Path]:
