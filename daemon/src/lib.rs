@@ -11,4 +11,5 @@ pub mod onnx_runtime;
 pub mod recording;
 pub mod rig;
 pub mod runners;
+pub mod tap;
 pub mod timings;

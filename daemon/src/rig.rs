@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::Joints;
@@ -10,7 +11,7 @@ use tactus_drivers::motion::{Envelope, JointLimits, MotionFault};
 use tactus_models::{Channels, Manifest};
 
 use crate::config::{ArmConfig, Config, ConfigError, DeviceKind};
-use crate::control::budget::check_delay;
+use crate::control::budget::{check_delay, longest_delay};
 
 const MAX_NAME_LENGTH: usize = 64;
 const MAX_THREADS: usize = 256;
@@ -109,6 +110,18 @@ impl Rig {
                  tcp/127.0.0.1:PORT or unixsock-stream/PATH, and an SSH tunnel from other hosts"
             );
             top.require(is_local(endpoint), "zenoh.listen", problem)?;
+
+            // Zenoh would delete whatever is in the socket's place.
+            let there = endpoint
+                .strip_prefix("unixsock-stream/")
+                .map(std::fs::symlink_metadata);
+            let taken =
+                there.is_some_and(|file| file.is_ok_and(|file| !file.file_type().is_socket()));
+            top.require(
+                !taken,
+                "zenoh.listen",
+                format!("`{endpoint}` names a file that is not a socket; choose another path"),
+            )?;
         }
 
         for (key, threads) in [
@@ -189,6 +202,8 @@ impl Rig {
         self.check_channels(&top, "state", &manifest.state)?;
         self.check_channels(&top, "action", &manifest.action)?;
 
+        let problem = "the bundle's timing.execute must be at least 3 below its timing.horizon";
+        top.require(longest_delay(&manifest.timing) > 0, "policy", problem)?;
         if let Some(delay) = self.config.policy.delay_ticks {
             check_delay(&manifest.timing, delay)
                 .map_err(|problem| self.config.error("policy.delay_ticks", problem))?;

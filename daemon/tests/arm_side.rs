@@ -1,11 +1,15 @@
 //! The arm side on simulated time: which commands reach an arm, and which never do.
 
+use std::sync::{Arc, Mutex};
+
 use tactus::config::Config;
 use tactus::control::joints::ArmReport;
 use tactus::messages::JointCommand;
 use tactus::messages::ros::JointTrajectory;
 use tactus::rig::Rig;
 use tactus::runners::arm::ArmSide;
+use tactus_drivers::Joints;
+use tactus_drivers::arm::{Arm, ArmState, DeviceError};
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::motion::MotionFault;
 use tactus_drivers::sim::{Pace, Task};
@@ -45,10 +49,11 @@ impl Bench {
         JointCommand::new("boot", 1, sequence, trajectory)
     }
 
-    fn send(&self, command: &JointCommand) -> Result<(), String> {
+    fn send(&mut self, command: &JointCommand) -> Result<(), String> {
+        let now = self.now();
         self.side
             .inlet
-            .accept(command, self.now())
+            .accept(command, now)
             .map_err(|error| error.to_string())
     }
 
@@ -174,4 +179,66 @@ fn gripper_neither_opens_nor_goes_on_after_a_stop() {
 
     let (width, _) = bench.run(1000)[0].gripper.unwrap();
     assert!((width - 0.04).abs() < 0.001, "{width}");
+}
+
+/// What an arm will report, and the last setpoint that it accepted.
+type Wire = Arc<Mutex<(Joints, Option<Joints>)>>;
+
+/// Takes no setpoints from its first bad reading until it has recovered.
+struct FlakyArm {
+    wire: Wire,
+    at: Stamp,
+    failed: bool,
+}
+
+impl Arm for FlakyArm {
+    fn period(&self) -> f64 {
+        0.001
+    }
+
+    fn read(&mut self) -> Result<ArmState, DeviceError> {
+        let position = self.wire.lock().unwrap().0.clone();
+        self.at = self.at.plus(0.001);
+        self.failed |= position[0].is_nan();
+        Ok(ArmState {
+            at: self.at,
+            position,
+        })
+    }
+
+    fn write(&mut self, setpoint: &Joints) -> Result<(), DeviceError> {
+        assert!(setpoint.iter().all(|position| position.is_finite()));
+        self.wire.lock().unwrap().1 = (!self.failed).then(|| setpoint.clone());
+        Ok(())
+    }
+
+    fn recover(&mut self) -> Result<(), DeviceError> {
+        self.failed = false;
+        Ok(())
+    }
+}
+
+#[test]
+fn arm_that_was_moved_during_a_fault_recovers_where_it_is() {
+    let rig = Rig::new(Config::simulator(Task::Recall)).unwrap();
+    let wire: Wire = Arc::new(Mutex::new((rig.arms[0].home.clone(), None)));
+    let arm = || FlakyArm {
+        wire: wire.clone(),
+        at: Stamp(0),
+        failed: false,
+    };
+    let mut side = ArmSide::with_devices(&rig, "boot", |_| (Box::new(arm()), None)).unwrap();
+
+    wire.lock().unwrap().0[0] = f64::NAN;
+    side.servos[0].cycle();
+    side.gate.request_recovery();
+    assert!(matches!(
+        side.servos[0].cycle().fault,
+        Some(MotionFault::Device(_))
+    ));
+
+    wire.lock().unwrap().0[0] = 0.7;
+    side.gate.request_recovery();
+    assert_eq!(side.servos[0].cycle().fault, None);
+    assert_eq!(wire.lock().unwrap().1.as_ref().unwrap()[0], 0.7);
 }

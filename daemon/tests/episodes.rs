@@ -54,11 +54,11 @@ impl Process {
                 self.planned.take()
             };
             let send = |actions: &[_]| world.send(tick, actions).unwrap();
-            let (response, job) = stepper.tick(observer, &observation, arrived, send).unwrap();
-            if let Some(job) = job {
+            let ticked = stepper.tick(observer, &observation, arrived, send);
+            if let Some(job) = ticked.next.unwrap() {
                 self.planned = Some(job.run(planner).unwrap());
             }
-            response
+            ticked.response
         };
         (0..ticks).map(tick).collect()
     }

@@ -28,6 +28,7 @@ fn write(path: &Path, ticks: &[u32], total: u32) {
                 observation,
                 response,
                 times,
+                command_dropped: false,
             })
             .unwrap();
     }

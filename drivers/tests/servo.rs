@@ -121,19 +121,55 @@ fn smooth_waypoints_are_passed_on_time() {
 }
 
 #[test]
-fn jump_is_reached_without_overshoot() {
+fn jump_is_closed_slowly_and_without_overshoot() {
     let mut rig = Rig::new(envelope(), 0.001);
-    rig.stream(20, only(0, 0.4));
+    rig.stream(20, only(0, 0.2));
 
-    assert!((rig.position()[0] - 0.4).abs() < 1e-4);
-    assert!(rig.trace.iter().all(|position| position[0] < 0.4 + 1e-3));
+    assert!((rig.position()[0] - 0.2).abs() < 1e-4);
+    assert!(rig.trace.iter().all(|position| position[0] < 0.2 + 1e-3));
+    assert!(
+        rig.trace
+            .windows(2)
+            .all(|pair| pair[1][0] - pair[0][0] < 0.501e-3)
+    );
     assert_eq!(rig.servo.fault(), None);
+}
+
+#[test]
+fn arm_does_not_leap_when_commands_return_after_a_pause() {
+    let ramp = |time: f64, joint| if joint == 6 { 0.6 * time } else { 0.0 };
+    let mut rig = Rig::new(envelope(), 0.001);
+    rig.stream(5, ramp);
+    rig.run(0.45);
+    rig.stream(15, ramp);
+
+    assert!(
+        rig.trace
+            .windows(2)
+            .all(|pair| pair[1][6] - pair[0][6] < 1.101e-3)
+    );
+    assert!((rig.position()[6] - HOME[6] - ramp(rig.now.since(Stamp(0)), 6)).abs() < 1e-3);
+}
+
+#[test]
+fn commands_that_always_come_too_late_are_a_silence() {
+    let mut rig = Rig::new(envelope(), 0.001);
+    for _ in 0..20 {
+        let waypoint = Waypoint {
+            due: rig.now,
+            position: rig.position().clone(),
+            gripper: None,
+        };
+        rig.servo.follow(rig.now, &[waypoint].into_iter().collect());
+        rig.run(TICK);
+    }
+    assert_eq!(rig.servo.fault(), Some(MotionFault::Silence));
 }
 
 #[test]
 fn stop_brakes_from_the_next_setpoint_and_holds_the_gripper() {
     let mut rig = Rig::new(envelope(), 0.001);
-    rig.stream(4, only(6, 1.5));
+    rig.stream(4, |time, joint| if joint == 6 { 2.4 * time } else { 0.0 });
     rig.servo.stop();
     let first = rig.cycle();
 

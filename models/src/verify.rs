@@ -2,6 +2,7 @@
 
 use safetensors::{Dtype, SafeTensors};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::{Bundle, Error, Manifest, Observer, Planner, Preparer, Result};
 
@@ -98,6 +99,34 @@ impl Reference<'_> {
             .collect()
     }
 
+    /// No arithmetic shows an edited rate, name, unit or crop, so the reference states them too.
+    fn check_manifest(&self, bytes: &[u8], manifest: &Manifest) -> Result<()> {
+        let (_, header) =
+            SafeTensors::read_metadata(bytes).map_err(|error| Error::file(self.file, error))?;
+        let trained: Value = (header.metadata().as_ref())
+            .and_then(|metadata| metadata.get("trained")?.parse().ok())
+            .ok_or_else(|| self.invalid("trained", "is missing from the metadata"))?;
+
+        for (field, ours) in [
+            ("timing.rate_hz", json!(manifest.timing.rate_hz)),
+            ("state.names", json!(manifest.state.names)),
+            ("state.units", json!(manifest.state.units)),
+            ("action.names", json!(manifest.action.names)),
+            ("action.units", json!(manifest.action.units)),
+            ("cameras", json!(manifest.cameras)),
+        ] {
+            let theirs = trained[field]
+                .as_f64()
+                .map_or_else(|| trained[field].clone(), Value::from);
+            if ours != theirs {
+                let problem =
+                    format!("is {ours}, but the policy was trained with {theirs}; put that back");
+                return Err(Error::manifest(field, problem));
+            }
+        }
+        Ok(())
+    }
+
     /// Where the reference holds a raw frame, our preparation of it must give its first image.
     fn check_preparation(&self, manifest: &Manifest) -> Result<()> {
         for (camera, expected) in manifest.cameras.iter().zip(self.images(manifest, 0)?) {
@@ -121,6 +150,7 @@ pub(crate) fn verify(
     let bytes = bundle.read(file)?;
     let tensors = SafeTensors::deserialize(&bytes).map_err(|error| Error::file(file, error))?;
     let reference = Reference { file, tensors };
+    reference.check_manifest(&bytes, manifest)?;
     reference.check_preparation(manifest)?;
 
     let (plan_steps, _) = reference.bytes("plan_step", Dtype::I64)?.0.as_chunks();
@@ -137,6 +167,14 @@ pub(crate) fn verify(
         steps: reference.bytes("state", Dtype::F32)?.1,
         ..Parity::default()
     };
+    if parity.steps > manifest.timing.max_steps as usize {
+        let problem = format!(
+            "must be at least the reference episode's {} steps",
+            parity.steps
+        );
+        return Err(Error::manifest("timing.max_steps", problem));
+    }
+
     for step in 0..parity.steps {
         observer.encode(
             &reference.images(manifest, step)?,

@@ -146,3 +146,29 @@ def test_verify_names_the_first_step_and_tensor_that_differ(lab):
 
     assert code == 1
     assert "step 5: feature.cached differs" in result["error"]
+
+
+def test_tick_that_faults_is_in_the_recording(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", sound_for=10)
+    _, result = lab.tactus("eval", "--bundle", bundle, "--record", "out")
+
+    plans = episode_files.read(result["results"][0]["recording"])["/plan"]
+    assert plans[13].planned_at_tick == 12 and np.isnan(plans[13].actions).all()
+
+
+def test_policy_at_a_high_rate_moves_the_arm(lab):
+    options = {"rate_hz": 160.0, "max_steps": 200, "turn": ("joint1", 0.001)}
+    bundle = toy_bundle.write(lab.folder / "toy", **options)
+    _, result = lab.tactus("eval", "--bundle", bundle, "--record", "out")
+
+    setpoints = episode_files.read(result["results"][0]["recording"])[
+        "/joint_setpoints"
+    ]
+    assert setpoints[199].position[0] == pytest.approx(0.199, abs=1e-3)
+
+
+def test_gripper_target_beyond_its_range_is_reported_as_limited(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", turn=("gripper", 0.05))
+    _, result = lab.tactus("eval", "--bundle", bundle)
+
+    assert result["results"][0]["limited_ticks"] > 20

@@ -94,9 +94,9 @@ def test_one_altered_joint_is_found_at_its_tick(lab, recording):
 
 
 def test_replay_stops_at_a_gap(lab, recording):
-    _, replay = replay_edited(
+    code, replay = replay_edited(
         lab, recording, lambda _, tick, data: None if tick == 12 else data
     )
 
-    assert (replay["ticks"], replay["first_divergence"]) == (12, None)
+    assert (code, replay["ticks"], replay["first_divergence"]) == (1, 12, None)
     assert "tick 12 is missing" in replay["incomplete"]

@@ -157,3 +157,26 @@ def test_daemon_opens_no_socket_but_its_loopback_listener(lab):
     assert local_addresses("tcp") == {f"0100007F:{port:04X}"}
     for table in ("udp", "tcp6", "udp6"):
         assert not (process / "net" / table).exists() or not local_addresses(table)
+
+
+def test_stop_for_any_robot_stops_this_one(lab):
+    lab.run()
+    lab.ask("start")
+    (answer,) = lab.get("tactus/*/cmd/stop")
+
+    assert answer["status"]["reason"] == "stopped by the operator"
+
+
+def test_cli_stop_neither_waits_for_a_silent_peer_nor_trips_over_a_foreign_reply(lab):
+    lab.run(toy_bundle.write(lab.folder / "toy", max_steps=60))
+    lab.ask("start")
+
+    # Queries that are kept are never finished, so they last until their time-out: over 60 ticks.
+    kept = []
+    lab.session.declare_queryable("tactus/**", kept.append)
+    key = "tactus/cam/status"
+    lab.session.declare_queryable(key, lambda query: query.reply(key, '{"ok": true}'))
+    time.sleep(0.2)
+
+    code, status = lab.tactus("stop", "--connect", lab.endpoint)
+    assert (code, status["reason"]) == (0, "stopped by the operator")

@@ -1,6 +1,7 @@
 """A bundle small enough to reason about: its memory counts ticks, and it turns one joint."""
 
 import hashlib
+import json
 
 import numpy as np
 import onnx
@@ -95,9 +96,21 @@ def write(
         "noise": np.float32(start),
         "actions": np.float32(home + noise * start + ramp + 3 * slope),
     }
-    save_file(reference, folder / "reference.safetensors")
 
     units = ["m" if name == "gripper" else "rad" for name in names]
+    camera = {
+        "name": "side",
+        "source": [256, 192],
+        "crop": [0, 0, 256, 192],
+        "size": [8, 6],
+    }
+    trained = {"timing.rate_hz": rate_hz, "cameras": [camera]}
+    for table in ("state", "action"):
+        trained |= {f"{table}.names": names, f"{table}.units": units}
+    save_file(
+        reference, folder / "reference.safetensors", {"trained": json.dumps(trained)}
+    )
+
     channels = {"names": names, "units": units, "offset": home, "scale": [1.0] * 8}
     manifest = {
         "format": 1,
@@ -111,14 +124,7 @@ def write(
         },
         "state": channels,
         "action": {"kind": "absolute", **channels},
-        "cameras": [
-            {
-                "name": "side",
-                "source": [256, 192],
-                "crop": [0, 0, 256, 192],
-                "size": [8, 6],
-            }
-        ],
+        "cameras": [camera],
         "graphs": {name: f"{name}.onnx" for name in ("encode", "remember", "denoise")},
         "memory": [
             {"kind": "carry", "input": "count", "output": "steps"},

@@ -67,6 +67,11 @@ fn bad_config_names_the_field_and_the_fix() {
             "[policy]\ndelay_ticks = 9",
             &["policy.delay_ticks", "at most", "= 4"],
         ),
+        (
+            Lab::ENDPOINT,
+            "unixsock-stream/rig.toml",
+            &["zenoh.listen", "not a socket"],
+        ),
         ("recat-recall", "nope", &["policy.demo", "recat-recall"]),
         (
             Lab::ENDPOINT,
@@ -178,7 +183,7 @@ fn statistics_that_differ_from_training_are_caught_by_the_reference_episode() {
 }
 
 #[test]
-fn horizon_units_joints_or_cameras_that_differ_are_refused() {
+fn horizon_rate_units_joints_or_cameras_that_differ_are_refused() {
     assert_bundle_refused(
         replace("horizon = 16", "horizon = 12"),
         &["timing.horizon", "[1, 12, 8]"],
@@ -186,6 +191,23 @@ fn horizon_units_joints_or_cameras_that_differ_are_refused() {
     assert_bundle_refused(
         replace("rate_hz = 15.0", "rate_hz = 60.0"),
         &["fps", "rate_hz, 60"],
+    );
+    assert_bundle_refused(
+        replace("rate_hz = 15.0", "rate_hz = 10"),
+        &["timing.rate_hz", "trained with 15"],
+    );
+    assert_bundle_refused(
+        |text| {
+            text.replace("joint1", "x")
+                .replace("joint2", "joint1")
+                .replace("\"x\"", "\"joint2\"")
+        },
+        &["state.names", "trained with"],
+    );
+    assert_bundle_refused(replace("execute = 4", "execute = 16"), &["timing.execute"]);
+    assert_bundle_refused(
+        replace("max_steps = 450", "max_steps = 3"),
+        &["timing.max_steps"],
     );
     assert_bundle_refused(
         replace("rate_hz = 15.0", "rate_hz = 0.0"),

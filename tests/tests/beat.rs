@@ -47,7 +47,7 @@ fn planner_late_by_20_ticks_is_a_fault_that_latches_until_recover() {
     );
     assert_eq!(
         (count(&outcome["ticks"]), outcome["fault"].as_bool()),
-        (13, Some(true))
+        (14, Some(true))
     );
 
     assert_eq!(lab.tactus("stop").ok()["state"], "fault");
@@ -57,7 +57,7 @@ fn planner_late_by_20_ticks_is_a_fault_that_latches_until_recover() {
 
     // Start needs the home pose, so the late chunk has not moved the arm.
     lab.tactus("start").ok();
-    assert_eq!(lab.wait_for_end()["ticks"], 13);
+    assert_eq!(lab.wait_for_end()["ticks"], 14);
     lab.shut_down();
     lab.assert_replays(&outcome);
 }

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use zenoh::Session;
 use zenoh::qos::Priority;
+use zenoh::query::{ConsolidationMode, QueryTarget};
 
 use super::{Keys, open, zenoh_error};
 use crate::control::supervisor::State;
@@ -21,23 +22,31 @@ pub struct Client {
     keys: Keys,
 }
 
-async fn query<T: DeserializeOwned>(session: &Session, key: &str, payload: &str) -> Result<Vec<T>> {
+/// The first reply that is a `T`. Waiting for more would let any slow peer hold a stop up.
+async fn query<T: DeserializeOwned>(
+    session: &Session,
+    key: &str,
+    payload: &str,
+) -> Result<Option<T>> {
     let replies = (session
         .get(key)
         .payload(payload)
         .priority(Priority::RealTime)
         .express(true))
+    .target(QueryTarget::All)
+    .consolidation(ConsolidationMode::None)
     .timeout(QUERY_PATIENCE)
     .await
     .map_err(zenoh_error)?;
 
-    let mut answers = Vec::new();
     while let Ok(reply) = replies.recv_async().await {
-        if let Ok(sample) = reply.result() {
-            answers.push(serde_json::from_slice(&sample.payload().to_bytes())?);
+        if let Ok(sample) = reply.result()
+            && let Ok(answer) = serde_json::from_slice(&sample.payload().to_bytes())
+        {
+            return Ok(Some(answer));
         }
     }
-    Ok(answers)
+    Ok(None)
 }
 
 impl Client {
@@ -59,21 +68,14 @@ impl Client {
             return Ok(Self::new(session, robot));
         }
 
-        let statuses = query::<Status>(&session, &Keys::new("*").key("status"), "").await?;
-        match &statuses
-            .iter()
-            .map(|status| &status.robot)
-            .collect::<Vec<_>>()[..]
-        {
-            [robot] => Ok(Self::new(session, robot)),
-            [] => bail!("no robot is ready at {endpoint}; {advice}"),
-            robots => bail!("{endpoint} has the robots {robots:?}; choose one with --robot"),
-        }
+        let status: Status = (query(&session, &Keys::new("*").key("status"), "").await?)
+            .with_context(|| format!("no robot is ready at {endpoint}; {advice}"))?;
+        Ok(Self::new(session, &status.robot))
     }
 
     async fn ask<T: DeserializeOwned>(&self, name: &str, payload: &str) -> Result<T> {
         let key = self.keys.key(name);
-        (query(&self.session, &key, payload).await?.pop())
+        (query(&self.session, &key, payload).await?)
             .with_context(|| format!("no answer on {key}; check --robot, and that the daemon runs"))
     }
 

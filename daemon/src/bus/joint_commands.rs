@@ -1,5 +1,7 @@
 //! Joint commands on their way over Zenoh, from the policy side to the arm side.
 
+use std::sync::{Mutex, PoisonError};
+
 use anyhow::{Context, Result};
 use tactus_drivers::clock;
 use zenoh::qos::{CongestionControl, Priority};
@@ -47,9 +49,11 @@ fn decode(sample: &Sample) -> Result<JointCommand> {
 
 /// Only this daemon's own commands reach the inlet. Peers can watch the key, but not drive it.
 pub async fn receive_joint_commands(session: &Session, keys: &Keys, inlet: Inlet) -> Result<()> {
+    let inlet = Mutex::new(inlet);
     (session.declare_subscriber(keys.key(KEY)))
         .allowed_origin(Locality::SessionLocal)
         .callback(move |sample| {
+            let mut inlet = inlet.lock().unwrap_or_else(PoisonError::into_inner);
             if let Err(error) =
                 decode(&sample).and_then(|command| inlet.accept(&command, clock::now()))
             {

@@ -49,10 +49,11 @@ impl Desk {
     /// Runs on Zenoh's thread, and does not wait.
     fn receive(&self, key: &str, payload: Option<&ZBytes>, query: Option<Query>) {
         // A command needs its exact key: a tool that browses `**` must not start or stop an arm.
-        let Some(name) = key
+        // Only a stop may be for any robot, as in `tactus/*/cmd/stop`.
+        let exact = key
             .strip_prefix(&self.command_prefix)
-            .filter(|name| !name.contains('*'))
-        else {
+            .filter(|name| !name.contains('*'));
+        let Some(name) = exact.or(key.ends_with("/stop").then_some("stop")) else {
             return;
         };
         let command = Command::parse(name, &payload.map(ZBytes::to_bytes).unwrap_or_default());
@@ -69,7 +70,10 @@ impl Desk {
         };
         self.requests.try_send(request).ok();
 
-        let (key, status) = (key.to_owned(), self.status.clone());
+        let (key, status) = (
+            format!("{}{name}", self.command_prefix),
+            self.status.clone(),
+        );
         self.runtime.spawn(async move {
             let answer = tokio::time::timeout(ANSWER_PATIENCE, answered.recv()).await;
             let answer = answer.ok().flatten().unwrap_or_else(|| Answer {

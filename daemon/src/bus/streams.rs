@@ -19,7 +19,7 @@ use crate::control::joints::ArmReport;
 use crate::control::supervisor::State;
 use crate::messages::Status;
 use crate::messages::ros::{CompressedImage, Header, JointState, Message};
-use crate::runners::live::Tap;
+use crate::tap::Tap;
 
 const STATUS_POLL: Duration = Duration::from_millis(5);
 const JOINT_STATES_PERIOD: Duration = Duration::from_millis(10);
@@ -104,7 +104,7 @@ impl NewestStatus {
 pub async fn publish_status(
     session: &Session,
     keys: &Keys,
-    statuses: Tap<Status>,
+    mut statuses: Tap<Status>,
     first: Status,
 ) -> Result<NewestStatus> {
     let handle = NewestStatus(Arc::new(Mutex::new(first.clone())));
@@ -117,7 +117,7 @@ pub async fn publish_status(
         quality,
         STATUS_POLL,
         move |publisher| {
-            while let Some(status) = statuses.pop() {
+            for status in statuses.drain() {
                 newest.offer(&status);
                 publisher
                     .put(serde_json::json!(status).to_string())
@@ -136,9 +136,10 @@ pub async fn publish_joint_states(
     session: &Session,
     keys: &Keys,
     names: Vec<String>,
-    arms: Vec<Tap<ArmReport>>,
+    mut arms: Vec<Tap<ArmReport>>,
 ) -> Result<()> {
     let quality = (Encoding::APPLICATION_CDR, Priority::Data);
+    let mut newest = vec![None; arms.len()];
 
     stream(
         session,
@@ -146,8 +147,12 @@ pub async fn publish_joint_states(
         quality,
         JOINT_STATES_PERIOD,
         move |publisher| {
-            if watched(publisher) && arms.iter().all(|arm| !arm.is_empty()) {
-                let reports: Vec<_> = arms.iter().filter_map(|arm| arm.pop()).collect();
+            for (arm, latest) in arms.iter_mut().zip(&mut newest) {
+                *latest = arm.drain().last().or(latest.take());
+            }
+
+            if watched(publisher) && newest.iter().all(Option::is_some) {
+                let reports: Vec<_> = newest.iter_mut().filter_map(Option::take).collect();
                 let positions = reports.iter().flat_map(ArmReport::positions);
                 let measured: Vec<_> = positions.map(|(measured, _)| measured).collect();
                 publisher
@@ -182,12 +187,12 @@ pub async fn publish_previews(
     keys: &Keys,
     cameras: Vec<(String, Tap<Arc<Frame>>)>,
 ) -> Result<()> {
-    for (name, frames) in cameras {
+    for (name, mut frames) in cameras {
         let key = keys.key(&format!("camera/{name}"));
         let quality = (Encoding::APPLICATION_CDR, Priority::Background);
 
         stream(session, key, quality, PREVIEW_PERIOD, move |publisher| {
-            if let Some(frame) = frames.pop().filter(|_| watched(publisher))
+            if let Some(frame) = frames.drain().last().filter(|_| watched(publisher))
                 && let Ok(image) = preview(&name, &frame)
             {
                 publisher.put(image.to_cdr()).wait().ok();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::output::{Output, headline, shell_word};
+use super::output::{Output, headline, progress, shell_word};
 use super::run::{interrupted, new_session};
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
@@ -63,7 +63,7 @@ impl Operator {
         if self.line.is_hidden()
             && self.logged.replace((status.state, second)) != (status.state, second)
         {
-            eprintln!("{text}");
+            progress(&text);
         }
         self.line.set_message(text);
     }
@@ -75,7 +75,7 @@ impl Operator {
             .as_ref()
             .filter(|new| Some(new.episode) != known)
         {
-            self.line.suspend(|| eprintln!("{}", headline(outcome)));
+            self.line.suspend(|| progress(&headline(outcome)));
             self.outcomes.push(outcome.clone());
         }
     }

@@ -68,6 +68,9 @@ pub fn replay(args: ReplayArgs, output: &Output) -> Result<()> {
     );
     output.result(&replay, lines.join("\n"))?;
 
+    if replay.damaged || (replay.ticks == 0 && replay.incomplete.is_some()) {
+        bail!("{}", replay.incomplete.unwrap_or_default());
+    }
     match replay.first_divergence.zip(replay.difference) {
         Some((tick, difference)) => bail!("tick {tick} is the first that differs: {difference}"),
         None => Ok(()),

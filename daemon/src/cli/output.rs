@@ -35,7 +35,7 @@ impl Output {
 
     pub fn failure(&self, error: &anyhow::Error) {
         let message = format!("{error:#}");
-        writeln!(std::io::stderr(), "error: {}", message.trim_end()).ok();
+        progress(&format!("error: {}", message.trim_end()));
         if self.json && !self.printed.get() {
             self.result(&json!({"error": message}), String::new()).ok();
         }
@@ -52,6 +52,11 @@ impl Output {
             format!("{successes} of {} episodes succeeded{text}", outcomes.len()),
         )
     }
+}
+
+/// A line on standard error. Unlike `eprintln!` it survives a closed pipe: an arm may be moving.
+pub fn progress(line: &str) {
+    writeln!(std::io::stderr(), "{line}").ok();
 }
 
 /// One line on how an episode went.

@@ -18,11 +18,22 @@ pub struct Args {
     config: PathBuf,
 }
 
+/// Whether the process was started with SIGHUP ignored, as `nohup` does.
+fn outlives_terminal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.is_some_and(|mask| u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 1))
+}
+
 /// Completes on Ctrl-C, on SIGTERM, or when the terminal goes away. Listening starts at the call.
 pub fn interrupted() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
+    let mut hang_up = signal(if outlives_terminal() {
+        SignalKind::terminate()
+    } else {
+        SignalKind::hangup()
+    })?;
 
     Ok(async move {
         tokio::select! {

@@ -2,7 +2,7 @@
 
 use tactus_models::Timing;
 
-use super::{Action, End, LOOKAHEAD};
+use super::{Action, End, LOOKAHEAD, lookahead};
 
 /// The result of a plan. Action `i` belongs to tick `tick + i`, whenever the chunk arrives.
 #[derive(Clone, Debug, PartialEq)]
@@ -21,6 +21,16 @@ pub struct Step {
     pub plan: bool,
     /// By how many ticks the plan in flight has missed its adoption.
     pub plan_late_by: u32,
+}
+
+/// Ends an episode whose next tick would be past `max_steps`. Memory has no room for more, and
+/// dropping its oldest step could drop the very cue that the policy must recall.
+pub fn check_length(tick: u32, max_steps: u32) -> Result<(), End> {
+    if tick < max_steps {
+        Ok(())
+    } else {
+        Err(End::Finished(format!("reached max_steps, {tick}")))
+    }
 }
 
 pub struct Episode {
@@ -65,9 +75,6 @@ impl Episode {
 
     pub fn step(&mut self) -> Result<Step, End> {
         let tick = self.tick;
-        if tick == self.timing.max_steps {
-            return Err(End::Finished(format!("reached max_steps, {tick}")));
-        }
 
         let plan_late_by = self.adopt()?;
         let plan = self.in_flight.is_none() && tick >= self.next_plan;
@@ -78,7 +85,11 @@ impl Episode {
 
         let actions = self.following.iter().flat_map(|chunk| {
             let past = (tick - chunk.tick) as usize;
-            chunk.actions.iter().skip(past).take(LOOKAHEAD as usize)
+            chunk
+                .actions
+                .iter()
+                .skip(past)
+                .take(lookahead(self.timing.rate_hz))
         });
         let actions = actions.cloned().collect();
 
@@ -156,7 +167,7 @@ mod tests {
             if let Some((_, planned)) = pending.take_if(|(arrives, _)| *arrives == tick) {
                 assert!(episode.deliver(&chunk(1, planned)));
             }
-            match episode.step() {
+            match check_length(tick, TIMING.max_steps).and_then(|()| episode.step()) {
                 Err(end) => return (steps, end),
                 Ok(step) => {
                     if step.plan {

@@ -3,7 +3,7 @@
 use tactus_drivers::motion::minimum_jerk;
 
 use super::joints::ArmReport;
-use super::{Action, LOOKAHEAD};
+use super::{Action, End, LOOKAHEAD};
 use crate::rig::RigArm;
 
 pub const HOMING_PERIOD_S: f64 = 0.05;
@@ -14,27 +14,29 @@ pub const AT_HOME: &str = "at home";
 /// The highest joint speed, in rad/s, and the highest share of any of the rig's limits.
 const SPEED: f64 = 0.5;
 const LIMIT_SHARE: f64 = 0.5;
-const GRIPPER_OPENING_S: f64 = 1.0;
 
-/// An episode starts only with every joint this close to home, in radians.
+/// How long the arm and its grippers may take to get there after the last waypoint, and how long
+/// they then rest.
+const ARRIVAL_TICKS: u32 = 80;
+const SETTLING_TICKS: u32 = 6;
+
+/// At home, each joint is this close to its pose in radians, and each gripper this far open.
 const HOME_TOLERANCE: f64 = 0.05;
+const OPEN_SHARE: f64 = 0.9;
 
 pub struct Homing {
-    joints: Vec<String>,
+    arms: Vec<RigArm>,
     path: Vec<(f64, f64)>,
     move_ticks: u32,
-    /// Each gripper's name and its widest opening.
-    grippers: Vec<(String, f64)>,
-    end_tick: u32,
+    ticks_at_home: u32,
 }
 
-/// Says which joint is away from home, if one is.
-pub fn check_at_home(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
+fn check_joints(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
     for (arm, report) in arms.iter().zip(reports) {
         for ((name, home), at) in arm.joints.iter().zip(&arm.home).zip(&report.measured) {
             if (at - home).abs() > HOME_TOLERANCE {
                 return Err(format!(
-                    "{name} is at {at:.3} rad, not at home, {home:.3} (arms.{}.home); send `home` first",
+                    "{name} is at {at:.3} rad, not at home, {home:.3} (arms.{}.home)",
                     arm.name
                 ));
             }
@@ -43,9 +45,20 @@ pub fn check_at_home(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), Stri
     Ok(())
 }
 
+/// Says which joint or gripper is away from home, if one is.
+pub fn check_at_home(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
+    check_joints(arms, reports)?;
+    (arms.iter().zip(reports)).try_for_each(|(arm, report)| match (&arm.gripper, report.gripper) {
+        (Some(name), Some((width, _))) if width < OPEN_SHARE * arm.gripper_width => {
+            Err(format!("{name} is at {width:.3} m, not open"))
+        }
+        _ => Ok(()),
+    })
+}
+
 impl Homing {
     pub fn new(arms: &[RigArm], reports: &[&ArmReport]) -> Self {
-        let (mut path, mut grippers) = (Vec::new(), Vec::new());
+        let mut path = Vec::new();
         let mut seconds: f64 = 0.3;
 
         for (arm, report) in arms.iter().zip(reports) {
@@ -63,52 +76,82 @@ impl Homing {
                     .max((60.0 * distance / (LIMIT_SHARE * limits.jerk)).cbrt());
                 path.push((from, to));
             }
-
-            if let (Some(name), Some((width, _))) = (&arm.gripper, report.gripper)
-                && width < 0.95 * arm.gripper_width
-            {
-                grippers.push((name.clone(), arm.gripper_width));
-            }
         }
 
-        let ticks = |seconds: f64| (seconds / HOMING_PERIOD_S).ceil() as u32;
-        let opening = if grippers.is_empty() {
-            0.0
-        } else {
-            GRIPPER_OPENING_S
-        };
         Self {
-            joints: arms.iter().flat_map(|arm| arm.joints.clone()).collect(),
+            arms: arms.to_vec(),
             path,
-            move_ticks: ticks(seconds),
-            grippers,
-            end_tick: ticks(seconds) + LOOKAHEAD + ticks(opening),
+            move_ticks: (seconds / HOMING_PERIOD_S).ceil() as u32,
+            ticks_at_home: 0,
         }
     }
 
-    /// The joints that `tick` commands and their next actions; `None` once homing is done.
-    pub fn command(&self, tick: u32) -> Option<(Vec<String>, Vec<Action>)> {
-        let grippers = if tick > self.move_ticks {
-            &self.grippers[..]
-        } else {
-            &[]
-        };
+    /// The joints that `tick` commands, and their next actions.
+    pub fn step(
+        &mut self,
+        tick: u32,
+        reports: &[&ArmReport],
+    ) -> Result<(Vec<String>, Vec<Action>), End> {
+        let moved = tick > self.move_ticks;
+        match check_at_home(&self.arms, reports) {
+            Ok(()) if self.ticks_at_home == SETTLING_TICKS => {
+                return Err(End::Finished(AT_HOME.into()));
+            }
+            Ok(()) => self.ticks_at_home += u32::from(moved),
+            Err(problem) if tick > self.move_ticks + ARRIVAL_TICKS => {
+                return Err(End::Fault(format!("homing did not arrive: {problem}")));
+            }
+            Err(_) => {}
+        }
+
+        let arrived = moved && check_joints(&self.arms, reports).is_ok();
+        let (grippers, widths): (Vec<_>, Vec<_>) = (self.arms.iter().filter(|_| arrived))
+            .filter_map(|arm| Some((arm.gripper.clone()?, arm.gripper_width)))
+            .unzip();
         let names = self
-            .joints
+            .arms
             .iter()
-            .chain(grippers.iter().map(|(name, _)| name));
+            .flat_map(|arm| arm.joints.clone())
+            .chain(grippers);
 
         let action = |ahead: u32| {
             let done = minimum_jerk(f64::from(tick + ahead) / f64::from(self.move_ticks));
             (self.path.iter().map(|(from, to)| from + (to - from) * done))
-                .chain(grippers.iter().map(|(_, open)| *open))
+                .chain(widths.iter().copied())
                 .collect()
         };
-        (tick < self.end_tick).then(|| {
-            (
-                names.cloned().collect(),
-                (1..=LOOKAHEAD).map(action).collect(),
-            )
-        })
+        Ok((names.collect(), (1..=LOOKAHEAD).map(action).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tactus_drivers::sim::Task;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::rig::Rig;
+
+    #[test]
+    fn arm_that_is_held_short_keeps_its_grip_and_is_not_called_home() {
+        let arms = Rig::new(Config::simulator(Task::Recall)).unwrap().arms;
+        let mut held = arms[0].home.clone();
+        held[0] += 0.1;
+        let report = ArmReport {
+            measured: held.clone(),
+            commanded: held,
+            gripper: Some((0.03, 0.02)),
+            ..ArmReport::default()
+        };
+
+        let mut homing = Homing::new(&arms, &[&report]);
+        let end = (0..).find_map(|tick| match homing.step(tick, &[&report]) {
+            Ok((names, _)) => {
+                assert_eq!(names, arms[0].joints);
+                None
+            }
+            Err(end) => Some(end),
+        });
+        assert!(matches!(end, Some(End::Fault(why)) if why.contains("joint1 is at 0.100")));
     }
 }

@@ -12,8 +12,17 @@ pub mod homing;
 pub mod joints;
 pub mod supervisor;
 
-/// Ticks of trajectory in one joint command. The servo can ride out two missed ticks.
+/// The fewest ticks of trajectory in a joint command. The servo can ride out two missed ticks.
 pub const LOOKAHEAD: u32 = 3;
+
+/// At high rates a command holds more ticks, so that it outlasts the cameras' latency.
+const LOOKAHEAD_S: f64 = 0.2;
+
+/// Ticks of trajectory in one joint command of a policy at this rate.
+pub fn lookahead(rate_hz: f64) -> usize {
+    ((LOOKAHEAD_S * rate_hz).round() as usize)
+        .clamp(LOOKAHEAD as usize, tactus_drivers::motion::MAX_WAYPOINTS)
+}
 
 /// One position for each of some named joints.
 pub type Action = Vec<f64>;

@@ -218,6 +218,7 @@ pub struct Tick {
     pub tick: u32,
     pub plan_late_by: u32,
     pub limited: bool,
+    pub command_dropped: bool,
     pub reused_frames: Vec<bool>,
     pub lateness_ms: f32,
     pub tick_ms: f32,
@@ -227,7 +228,7 @@ pub struct Tick {
 impl Message for Tick {
     const NAME: &str = "tactus_msgs/msg/Tick";
     const FIELDS: &str = "std_msgs/Header header\nuint32 tick\nuint32 plan_late_by\nbool limited\n\
-        bool[] reused_frames\nfloat32 lateness_ms\nfloat32 tick_ms\nfloat32[] features";
+        bool command_dropped\nbool[] reused_frames\nfloat32 lateness_ms\nfloat32 tick_ms\nfloat32[] features";
 }
 
 /// A whole chunk, recorded on the tick at which it arrived.

@@ -125,6 +125,8 @@ pub struct TickRecord {
     pub observation: Observation,
     pub response: Response,
     pub times: TickTimes,
+    /// The response's command never left, because it had expired.
+    pub command_dropped: bool,
 }
 
 impl Header {

@@ -111,6 +111,7 @@ impl Writer {
             observation,
             response,
             times,
+            command_dropped,
         } = record;
         let (instant, joints) = (observation.instant, observation.joints);
         let stamped = ros::Header::new(instant, "");
@@ -179,6 +180,7 @@ impl Writer {
             tick,
             plan_late_by: response.plan_late_by,
             limited: joints.limited,
+            command_dropped,
             reused_frames,
             lateness_ms: (times.lateness * 1e3) as f32,
             tick_ms: (times.tick * 1e3) as f32,

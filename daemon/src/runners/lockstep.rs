@@ -12,6 +12,7 @@ use super::arm::{ArmSide, GripperLoop};
 use super::stepper::{Stepper, model_fault};
 use super::tally::{Tally, decided};
 use crate::control::beat::Beat;
+use crate::control::episode::check_length;
 use crate::control::joints::JointHistory;
 use crate::control::{Action, End, LOOKAHEAD};
 use crate::messages::ros::JointTrajectory;
@@ -109,6 +110,9 @@ impl<'a> World<'a> {
     }
 
     pub fn send(&mut self, tick: u32, actions: &[Action]) -> Result<(), End> {
+        if actions.is_empty() {
+            return Ok(());
+        }
         let (instant, names) = (self.beat.instant(tick), &self.header.action_names);
         let trajectory = JointTrajectory::new(instant, self.beat.period, names, actions);
         let command = JointCommand::new(BOOT, self.header.episode, u64::from(tick) + 1, trajectory);
@@ -118,13 +122,15 @@ impl<'a> World<'a> {
     }
 }
 
-/// Runs an episode in which `respond` answers each observation. It also gives the seconds that it
-/// spent on the tick itself and on planning.
+/// The answer to one observation, and the fault that came with it, if one did.
+type Responded = (Response, TickTimes, Result<(), End>);
+
+/// Runs an episode in which `respond` answers each observation.
 fn run(
     mut world: World<'_>,
     max_steps: u32,
     session: Option<&Session>,
-    mut respond: impl FnMut(&Scene, u32, &Observation) -> Result<(Response, TickTimes), End>,
+    mut respond: impl FnMut(&Scene, u32, &Observation) -> Responded,
 ) -> Result<Outcome> {
     let header = world.header;
     let path = session.map(|session| session.episode_path(header.episode));
@@ -134,35 +140,32 @@ fn run(
     .transpose()?;
     let mut tally = Tally::new(header);
 
-    let mut step = |world: &mut World<'_>, tick| {
-        if tick == max_steps {
-            return Err(End::Finished(format!("reached max_steps, {tick}")));
-        }
-        let observation = world.observe(tick)?;
-        decided(&world.scene.verdict()).map_or(Ok(()), Err)?;
+    let end = loop {
+        let tick = tally.ticks();
+        let observed = (check_length(tick, max_steps).and_then(|()| world.observe(tick)))
+            .and_then(|observation| decided(&world.scene.verdict()).map_or(Ok(observation), Err));
+        let observation = match observed {
+            Ok(observation) => observation,
+            Err(end) => break end,
+        };
 
-        let (response, times) = respond(&world.scene, tick, &observation)?;
-        if !response.sent.is_empty() {
-            world.send(tick, &response.sent)?;
-        }
-        Ok(TickRecord {
+        let (response, times, health) = respond(&world.scene, tick, &observation);
+        let health = health.and_then(|()| world.send(tick, &response.sent));
+        let record = TickRecord {
             tick,
             observation,
             response,
             times,
-        })
-    };
+            command_dropped: false,
+        };
+        tally.add(&record);
+        writer
+            .as_mut()
+            .map(|writer| writer.write(record))
+            .transpose()?;
 
-    let end = loop {
-        match step(&mut world, tally.ticks()) {
-            Ok(record) => {
-                tally.add(&record);
-                writer
-                    .as_mut()
-                    .map(|writer| writer.write(record))
-                    .transpose()?;
-            }
-            Err(end) => break end,
+        if let Err(end) = health {
+            break end;
         }
     };
 
@@ -185,19 +188,19 @@ pub fn evaluate(
 
     run(world, max_steps, session, |_, _, observation| {
         let began = Instant::now();
-        let (response, job) =
-            stepper.tick(&mut policy.observer, observation, chunk.take(), |_| ())?;
+        let ticked = stepper.tick(&mut policy.observer, observation, chunk.take(), |_| ());
         let times = TickTimes {
             lateness: 0.0,
             tick: began.elapsed().as_secs_f64(),
             plan: plan_time,
         };
 
-        if let Some(job) = job {
-            chunk = Some(job.run(&mut policy.planner)?);
+        let health = ticked.next.and_then(|job| {
+            chunk = job.map(|job| job.run(&mut policy.planner)).transpose()?;
             plan_time = began.elapsed().as_secs_f64() - times.tick;
-        }
-        Ok((response, times))
+            Ok(())
+        });
+        (ticked.response, times, health)
     })
 }
 
@@ -220,6 +223,6 @@ pub fn demonstrate(world: World<'_>, max_steps: u32, session: &Session) -> Resul
             events: layout.into_iter().chain(decision).collect(),
             ..Response::default()
         };
-        Ok((response, TickTimes::default()))
+        (response, TickTimes::default(), Ok(()))
     })
 }

@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use mcap::McapError;
 use serde::Serialize;
 use tactus_models::{Bundle, FEATURE_TOLERANCE, Policy, Runtime, Threads, largest_difference};
 
@@ -24,6 +25,8 @@ pub struct Replay {
     pub tolerance: f64,
     /// Why the recording could not be followed to the episode's end.
     pub incomplete: Option<String>,
+    /// The file is not merely cut short, as by a kill: it has a gap or is corrupt.
+    pub damaged: bool,
     pub outcome: Option<Outcome>,
 }
 
@@ -42,11 +45,12 @@ impl Recompute {
             .transpose()?;
 
         let observer = &mut self.policy.observer;
-        let (response, job) =
-            self.stepper
-                .tick(observer, &recorded.observation, arrived, |_| ())?;
-        self.job = job.or(self.job.take());
-        Ok(response)
+        let ticked = self
+            .stepper
+            .tick(observer, &recorded.observation, arrived, |_| ());
+        // A fault leaves the response unfinished, just as it did in the recording.
+        self.job = ticked.next.unwrap_or_default().or(self.job.take());
+        Ok(ticked.response)
     }
 }
 
@@ -118,26 +122,26 @@ pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<R
             FEATURE_TOLERANCE.into()
         },
         incomplete: None,
+        damaged: false,
         outcome: None,
     };
 
+    let cut_short = |tick| format!("the file is cut short before tick {tick}");
     report.incomplete = loop {
         let next = report.ticks;
         let tick = match (reader.next_tick(), &reader.outcome) {
             (Ok(Some(tick)), _) if tick.tick == next => tick,
             (Ok(None), Some(outcome)) if outcome.ticks == next => break None,
-            (Ok(None), None) => {
-                break Some(format!("the file ends before tick {next}, with no outcome"));
+            (Ok(None), None) => break Some(cut_short(next)),
+            (Err(error), _) if matches!(error.downcast_ref(), Some(McapError::UnexpectedEof)) => {
+                break Some(cut_short(next));
             }
-            (Ok(_), _) => {
-                break Some(format!(
-                    "tick {next} is missing, and memory cannot cross a gap"
-                ));
-            }
-            (Err(error), _) => {
-                break Some(format!(
-                    "the file is cut or damaged at tick {next}: {error}"
-                ));
+            (other, _) => {
+                report.damaged = true;
+                break Some(match other {
+                    Ok(_) => format!("tick {next} is missing, and memory cannot cross a gap"),
+                    Err(error) => format!("the file is corrupt at tick {next}: {error}"),
+                });
             }
         };
 

@@ -63,6 +63,13 @@ pub fn policy_header(
     })
 }
 
+/// What a tick leads to.
+pub struct Ticked {
+    pub response: Response,
+    /// The plan to start, or the fault that ends the episode. The response is recorded either way.
+    pub next: Result<Option<PlanJob>, End>,
+}
+
 pub struct Stepper {
     episode: Episode,
     id: u64,
@@ -107,13 +114,30 @@ impl Stepper {
         observation: &Observation,
         arrived: Option<Chunk>,
         send: impl FnOnce(&[Action]),
-    ) -> Result<(Response, Option<PlanJob>), End> {
+    ) -> Ticked {
+        let mut response = Response {
+            arrived: arrived.filter(|chunk| self.episode.deliver(chunk)),
+            ..Response::default()
+        };
+        let next = self.respond(observer, observation, &mut response, send);
+        Ticked { response, next }
+    }
+
+    fn respond(
+        &mut self,
+        observer: &mut Observer,
+        observation: &Observation,
+        response: &mut Response,
+        send: impl FnOnce(&[Action]),
+    ) -> Result<Option<PlanJob>, End> {
         let tick = self.episode.tick();
-        let arrived = arrived.filter(|chunk| self.episode.deliver(chunk));
         let step = self.episode.step()?;
         if !step.actions.is_empty() {
             send(&step.actions);
         }
+        response.proposed = step.actions.first().cloned();
+        response.sent = step.actions;
+        response.plan_late_by = step.plan_late_by;
 
         let images: Vec<_> = observation
             .pictures
@@ -134,25 +158,14 @@ impl Stepper {
             .and_then(|()| observer.remember()))
         .map_err(model_fault)?;
 
-        let features = observer.features();
-        let job = step.plan.then(|| PlanJob {
+        response.features = observer.features();
+        response.memory = ((tick + 1).is_multiple_of(SNAPSHOT_EVERY))
+            .then(|| observer.snapshot((tick + 1 - SNAPSHOT_EVERY) as usize));
+        Ok(step.plan.then(|| PlanJob {
             episode: self.id,
             tick,
             seed: self.seed,
-            features: features.clone(),
-        });
-        let memory = ((tick + 1).is_multiple_of(SNAPSHOT_EVERY))
-            .then(|| observer.snapshot((tick + 1 - SNAPSHOT_EVERY) as usize));
-
-        let response = Response {
-            arrived,
-            proposed: step.actions.first().cloned(),
-            sent: step.actions,
-            plan_late_by: step.plan_late_by,
-            features,
-            memory,
-            events: Vec::new(),
-        };
-        Ok((response, job))
+            features: response.features.clone(),
+        }))
     }
 }

@@ -64,7 +64,7 @@ impl MotionFault {
                 joints[joint], tolerances.following_rad
             ),
             Self::Silence => format!(
-                "no joint command came for {} s ({section}.tolerances.silence_s)",
+                "no joint command came in time for {} s ({section}.tolerances.silence_s)",
                 tolerances.silence_s
             ),
             Self::Device(error) => format!("{section}: {error}"),

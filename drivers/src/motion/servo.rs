@@ -75,12 +75,14 @@ impl Servo {
             self.latch(MotionFault::NotFinite);
         }
 
-        if self.fault.is_none()
-            && let Some(reference) =
-                Reference::join(now, &self.commanded, self.asked.clone(), trajectory)
-        {
-            self.reference = Some(reference);
-            self.silent_since = None;
+        if self.fault.is_some() {
+            return;
+        }
+
+        match Reference::join(now, &self.commanded, self.asked.clone(), trajectory) {
+            Some(reference) => (self.reference, self.silent_since) = (Some(reference), None),
+            // Commands that always come too late are as bad as none.
+            None => self.silent_since = self.silent_since.or(Some(now)),
         }
     }
 
@@ -159,7 +161,7 @@ impl Servo {
         }
     }
 
-    fn moving(&self) -> bool {
+    pub fn moving(&self) -> bool {
         self.commanded.iter().any(|joint| {
             joint.velocity.abs() > STILL_VELOCITY || joint.acceleration.abs() > STILL_ACCELERATION
         })

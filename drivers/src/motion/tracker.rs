@@ -8,6 +8,10 @@ use super::{JointLimits, JointMotion};
 const CRUISE_SHARE: f64 = 0.97;
 const APPROACH_SHARE: f64 = 0.8;
 
+/// A joint that has fallen behind goes at most this much faster than its waypoints, in rad/s. So
+/// the arm does not leap after a pause, or at a jump between chunks.
+const CATCH_UP: f64 = 0.5;
+
 /// The highest bandwidth of the velocity loop, per second.
 const MAX_GAIN: f64 = 100.0;
 
@@ -43,7 +47,7 @@ pub(super) fn track(
     // the bounds on velocity hold it in check too.
     let reference = target.motion;
     let feed_forward = (reference.acceleration + target.jerk * period) / gain;
-    let cruise = CRUISE_SHARE * limits.velocity;
+    let cruise = (CRUISE_SHARE * limits.velocity).min(target.pace + CATCH_UP);
     let velocity =
         (reference.velocity + feed_forward + approach(reference.position - now.position))
             .max(toward(target.span.0).min(0.0))

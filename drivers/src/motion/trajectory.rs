@@ -6,7 +6,7 @@ use super::JointMotion;
 use crate::Joints;
 use crate::clock::Stamp;
 
-pub const MAX_WAYPOINTS: usize = 8;
+pub const MAX_WAYPOINTS: usize = 32;
 
 /// A waypoint due sooner than this after a join is passed over: reaching it would take a jolt.
 const MIN_LEAD_S: f64 = 0.02;
@@ -36,6 +36,8 @@ pub(super) struct Reference {
     join_velocity: Joints,
     /// What was being asked for at the join. It differs from the first knot while limited.
     asked_at_join: Joints,
+    /// Each joint's highest speed from one waypoint to the next.
+    pace: Joints,
 }
 
 /// The reference of one joint at one instant.
@@ -46,6 +48,8 @@ pub(super) struct Target {
     pub asked: f64,
     /// The lowest and highest of the waypoints still to come.
     pub span: (f64, f64),
+    /// The highest speed that the waypoints themselves ask for.
+    pub pace: f64,
 }
 
 impl Reference {
@@ -69,8 +73,17 @@ impl Reference {
             }
         }
 
+        let pace = |joint: usize| {
+            let speeds = trajectory.windows(2).map(|pair| {
+                (pair[1].position[joint] - pair[0].position[joint]).abs()
+                    / pair[1].due.since(pair[0].due)
+            });
+            speeds.fold(0.0, f64::max)
+        };
+
         (knots.len() > 1).then(|| Self {
             knots,
+            pace: (0..commanded.len()).map(pace).collect(),
             join_velocity: commanded.iter().map(|joint| joint.velocity).collect(),
             asked_at_join: asked,
         })
@@ -107,6 +120,7 @@ impl Reference {
         Target {
             motion: start.advance(jerk, time),
             jerk,
+            pace: self.pace[joint],
             asked: asked_from + (to.position[joint] - asked_from) * time / length,
             span: (
                 to_come.clone().fold(f64::INFINITY, f64::min),

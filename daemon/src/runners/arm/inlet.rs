@@ -1,34 +1,32 @@
 //! Checks a joint command, splits it by joint name, and queues a part for each servo.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use anyhow::{Context, Result, ensure};
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::motion::{MAX_WAYPOINTS, Trajectory, Waypoint};
 
-use super::loops::Link;
+use super::loops::ArmCommand;
 use crate::messages::JointCommand;
 use crate::messages::ros::JointTrajectory;
 use crate::rig::RigArm;
+use crate::tap::Source;
 
 pub struct Inlet {
     boot: String,
-    arms: Vec<(RigArm, Arc<Link>)>,
-    last_sequence: AtomicU64,
+    arms: Vec<(RigArm, Source<ArmCommand>)>,
+    last_sequence: u64,
 }
 
 impl Inlet {
-    pub(super) fn new(boot: &str, arms: Vec<(RigArm, Arc<Link>)>) -> Self {
+    pub(super) fn new(boot: &str, arms: Vec<(RigArm, Source<ArmCommand>)>) -> Self {
         Self {
             boot: boot.into(),
             arms,
-            last_sequence: AtomicU64::new(0),
+            last_sequence: 0,
         }
     }
 
     /// Either every arm gets its part, or none does.
-    pub fn accept(&self, command: &JointCommand, now: Stamp) -> Result<()> {
+    pub fn accept(&mut self, command: &JointCommand, now: Stamp) -> Result<()> {
         let JointCommand { tag, trajectory } = command;
         ensure!(tag.boot == self.boot, "it is from another boot");
         ensure!(tag.expiry_ns > now, "it has expired");
@@ -39,11 +37,18 @@ impl Inlet {
 
         let parts = (self.arms.iter().map(|(arm, _)| part_for(arm, trajectory)))
             .collect::<Result<Vec<_>>>()?;
-        let last = self.last_sequence.fetch_max(tag.sequence, Ordering::SeqCst);
-        ensure!(tag.sequence > last, "it is repeated or out of order");
+        ensure!(
+            tag.sequence > self.last_sequence,
+            "it is repeated or out of order"
+        );
+        ensure!(
+            self.arms.iter().all(|(_, queue)| !queue.is_full()),
+            "a servo is not running"
+        );
 
-        for ((_, link), part) in self.arms.iter().zip(parts) {
-            link.command.force_push((tag.sequence, part));
+        self.last_sequence = tag.sequence;
+        for ((_, queue), part) in self.arms.iter_mut().zip(parts) {
+            queue.try_push((tag.sequence, part));
         }
         Ok(())
     }

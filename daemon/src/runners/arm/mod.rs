@@ -40,17 +40,17 @@ impl ArmSide {
 
     pub fn with_devices(rig: &Rig, boot: &str, open: impl Fn(&RigArm) -> Devices) -> Result<Self> {
         let gate = Arc::new(Gate::default());
-        let (mut servos, mut grippers) = (Vec::new(), Vec::new());
+        let (mut queues, mut servos, mut grippers) = (Vec::new(), Vec::new(), Vec::new());
 
         for arm in &rig.arms {
-            let (servo, gripper) = loops::connect(arm, open(arm), gate.clone())?;
+            let (queue, servo, gripper) = loops::connect(arm, open(arm), gate.clone())?;
+            queues.push((arm.clone(), queue));
             servos.push(servo);
             grippers.extend(gripper);
         }
 
-        let links = servos.iter().map(ServoLoop::link);
         Ok(Self {
-            inlet: Inlet::new(boot, rig.arms.iter().cloned().zip(links).collect()),
+            inlet: Inlet::new(boot, queues),
             gate,
             servos,
             grippers,

@@ -11,8 +11,8 @@ use tactus_drivers::sim::{SceneHistory, SimCamera};
 use tactus_models::Manifest;
 
 use super::threads::{Priority, Threads};
-use super::{Tap, tap};
 use crate::config::{Config, DeviceKind};
+use crate::tap::{Tap, tap};
 
 /// Frames per camera that may wait for the tick thread: more than its longest backlog.
 const BACKLOG_FRAMES: usize = 160;
@@ -21,7 +21,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 pub struct Feeds {
     /// Frames of the bundle's cameras, each with its place in the manifest.
     pub frames: Receiver<(usize, Arc<Frame>)>,
-    /// The newest frame of every camera, by name.
+    /// The frames of every camera, by name.
     pub previews: Vec<(String, Tap<Arc<Frame>>)>,
     /// Milliseconds for which the main camera is to hang, for `sim.inject`.
     pub stall: Arc<AtomicU16>,
@@ -50,8 +50,9 @@ pub fn spawn(
             )),
         };
         let place = manifest.cameras.iter().position(|spec| spec.name == *name);
-        let (sender, preview, stall) = (sender.clone(), tap(1), feeds.stall.clone());
-        feeds.previews.push((name.clone(), preview.clone()));
+        let (sender, stall) = (sender.clone(), feeds.stall.clone());
+        let (mut preview, previewed) = tap(BACKLOG_FRAMES);
+        feeds.previews.push((name.clone(), previewed));
 
         threads.repeat("camera", Priority::Device, move || {
             if place == Some(0) {
@@ -64,7 +65,7 @@ pub fn spawn(
             let Ok(frame) = camera.next_frame().map(Arc::new) else {
                 return std::thread::sleep(RETRY_AFTER);
             };
-            preview.force_push(frame.clone());
+            preview.try_push(frame.clone());
             if let Some(place) = place {
                 sender.try_send((place, frame)).ok();
             }

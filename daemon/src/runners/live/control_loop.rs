@@ -10,10 +10,10 @@ use tactus_drivers::clock::{self, Stamp};
 
 use super::homing::GoingHome;
 use super::outlet::Outlet;
+use super::random;
 use super::referee::Referee;
 use super::running::{Brain, Running};
 use super::senses::Senses;
-use super::{Tap, random};
 use crate::bus::Request;
 use crate::control::End;
 use crate::control::homing::{Homing, check_at_home};
@@ -21,6 +21,7 @@ use crate::control::supervisor::Supervisor;
 use crate::messages::{Answer, Command, Status};
 use crate::recording::{Header, Recorder};
 use crate::rig::Rig;
+use crate::tap::Source;
 
 /// The longest sleep, and the shortest, which is how often an overdue tick looks again.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
@@ -37,7 +38,7 @@ pub struct Parts {
     pub recorder: Recorder,
     pub referee: Referee,
     pub requests: Receiver<Request>,
-    pub statuses: Tap<Status>,
+    pub statuses: Source<Status>,
     pub status: Status,
 }
 
@@ -159,7 +160,10 @@ impl ControlLoop {
         match &mut self.motion {
             Some(Motion::Episode(running)) => running.advance(&mut self.parts, now),
             Some(Motion::Homing(homing)) => {
-                homing.advance(&mut self.parts.outlet, now).map(|()| false)
+                let reports = self.parts.senses.arms(now).map_err(End::Fault)?;
+                homing
+                    .advance(&mut self.parts.outlet, &reports, now)
+                    .map(|()| false)
             }
             None => Ok(false),
         }
@@ -211,7 +215,8 @@ impl ControlLoop {
         self.supervisor.check_idle()?;
         parts.senses.check_cameras(now)?;
         parts.recorder.check_ready()?;
-        check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)?;
+        check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)
+            .map_err(|problem| format!("{problem}; send `home` first"))?;
 
         parts.outlet.open(stops)?;
         // Short enough to type, and exact in any JSON reader.
@@ -254,7 +259,7 @@ impl ControlLoop {
             .try_error()
             .or(status.recording_error.take());
 
-        self.parts.statuses.force_push(status.clone());
+        self.parts.statuses.try_push(status.clone());
         self.status_at = now;
     }
 

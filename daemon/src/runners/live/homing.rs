@@ -4,7 +4,8 @@ use tactus_drivers::clock::Stamp;
 
 use super::outlet::Outlet;
 use crate::control::beat::Beat;
-use crate::control::homing::{AT_HOME, HOMING_PERIOD_S, Homing};
+use crate::control::homing::{HOMING_PERIOD_S, Homing};
+use crate::control::joints::ArmReport;
 use crate::control::{End, LOOKAHEAD};
 use crate::messages::ros::JointTrajectory;
 
@@ -31,7 +32,12 @@ impl GoingHome {
         self.beat.instant(self.tick)
     }
 
-    pub fn advance(&mut self, outlet: &mut Outlet, now: Stamp) -> Result<(), End> {
+    pub fn advance(
+        &mut self,
+        outlet: &mut Outlet,
+        reports: &[&ArmReport],
+        now: Stamp,
+    ) -> Result<(), End> {
         if now < self.due() {
             return Ok(());
         }
@@ -43,8 +49,7 @@ impl GoingHome {
             self.beat.start = self.beat.start.plus(now.since(self.due()));
         }
 
-        let (names, actions) =
-            (self.path.command(self.tick)).ok_or_else(|| End::Finished(AT_HOME.into()))?;
+        let (names, actions) = self.path.step(self.tick, reports)?;
         outlet.try_send(
             0,
             JointTrajectory::new(self.due(), self.beat.period, &names, &actions),

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use crossbeam::channel::bounded;
-use crossbeam::queue::ArrayQueue;
+
 use tactus_drivers::clock;
 use tactus_drivers::sim::Pace;
 use tactus_models::{Bundle, Policy, Runtime};
@@ -38,17 +38,11 @@ use crate::control::joints::ArmReport;
 use crate::messages::Status;
 use crate::recording::{Recorder, Session};
 use crate::rig::Rig;
+use crate::tap::{Source, tap};
 
 /// Servo reports that may wait for a reader: a few seconds' worth.
 const REPORT_BACKLOG: usize = 4096;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
-
-/// A queue that one thread fills without waiting. When it is full, the oldest entry gives way.
-pub type Tap<T> = Arc<ArrayQueue<T>>;
-
-fn tap<T>(capacity: usize) -> Tap<T> {
-    Arc::new(ArrayQueue::new(capacity))
-}
 
 /// A number that differs from call to call and from boot to boot.
 pub fn random() -> u64 {
@@ -81,14 +75,14 @@ fn calibrate(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<u32> {
 
 fn spawn_arms(
     threads: &mut Threads,
-    servos: Vec<(ServoLoop, Vec<Tap<ArmReport>>)>,
+    servos: Vec<(ServoLoop, Vec<Source<ArmReport>>)>,
     grippers: Vec<GripperLoop>,
 ) -> Result<()> {
-    for (mut servo, taps) in servos {
+    for (mut servo, mut taps) in servos {
         threads.repeat("servo", Priority::Servo, move || {
             let report = servo.cycle();
-            for tap in &taps {
-                tap.force_push(report.clone());
+            for tap in &mut taps {
+                tap.try_push(report.clone());
             }
         })?;
     }
@@ -126,15 +120,18 @@ impl Daemon {
         let mut threads = Threads::default();
 
         let arms = ArmSide::open(&rig, &boot, Pace::RealTime, random())?;
-        let for_each_arm = |capacity| rig.arms.iter().map(|_| tap(capacity)).collect::<Vec<_>>();
-        let (reports, published_reports) = (for_each_arm(REPORT_BACKLOG), for_each_arm(1));
-        let scene_reports = tap(REPORT_BACKLOG);
-        let servos = (arms.servos.into_iter().enumerate()).map(|(arm, servo)| {
-            let mut taps = vec![reports[arm].clone(), published_reports[arm].clone()];
-            taps.extend((arm == 0).then(|| scene_reports.clone()));
-            (servo, taps)
-        });
-        spawn_arms(&mut threads, servos.collect(), arms.grippers)?;
+        let (mut reports, mut published_reports, mut servos) = (Vec::new(), Vec::new(), Vec::new());
+        for servo in arms.servos {
+            let [control, bus] = [&mut reports, &mut published_reports].map(|readers| {
+                let (source, reader) = tap(REPORT_BACKLOG);
+                readers.push(reader);
+                source
+            });
+            servos.push((servo, vec![control, bus]));
+        }
+        let (to_scene, scene_reports) = tap(REPORT_BACKLOG);
+        servos[0].1.push(to_scene);
+        spawn_arms(&mut threads, servos, arms.grippers)?;
         bus::receive_joint_commands(&zenoh, &keys, arms.inlet).await?;
 
         let (referee, scene) = Referee::spawn(&mut threads, config.sim.task, scene_reports)?;
@@ -146,7 +143,7 @@ impl Daemon {
         })?;
 
         let (requests, to_handle) = bounded(64);
-        let statuses = tap(64);
+        let (to_publisher, statuses) = tap(128);
         let parts = Parts {
             senses: Senses::new(&rig, manifest, reports, feeds.frames)?,
             brain: Brain {
@@ -160,7 +157,7 @@ impl Daemon {
             recorder: Recorder::spawn(session)?,
             referee,
             requests: to_handle,
-            statuses: statuses.clone(),
+            statuses: to_publisher,
             status: Status {
                 robot: config.robot.clone(),
                 boot,

@@ -37,12 +37,10 @@ impl Outlet {
     }
 
     /// Drops a command that has expired during a backlog. If the queue is full it is dropped too,
-    /// and the servo brakes as on any silence.
-    pub fn try_send(&mut self, episode: u64, trajectory: JointTrajectory) {
+    /// and the servo brakes as on any silence. Returns whether it was sent.
+    pub fn try_send(&mut self, episode: u64, trajectory: JointTrajectory) -> bool {
         let command = JointCommand::new(&self.boot, episode, self.sequence, trajectory);
         self.sequence += 1;
-        if command.tag.expiry_ns > clock::now() {
-            self.commands.try_send(command).ok();
-        }
+        command.tag.expiry_ns > clock::now() && self.commands.try_send(command).is_ok()
     }
 }

@@ -8,10 +8,11 @@ use tactus_drivers::clock::{self, Stamp};
 use tactus_drivers::sim::{Scene, SceneHistory, Task, Verdict};
 
 use super::threads::{Priority, Threads};
-use super::{Tap, tap};
 use crate::control::joints::ArmReport;
+use crate::tap::{Source, Tap, tap};
 
 const PERIOD: Duration = Duration::from_millis(4);
+const BACKLOG: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Ruling {
@@ -23,7 +24,7 @@ pub struct Ruling {
 
 /// The tick thread's end. It never touches the history's lock, which the cameras take.
 pub struct Referee {
-    resets: Tap<(u64, u64)>,
+    resets: Source<(u64, u64)>,
     rulings: Tap<Ruling>,
     latest: Option<Ruling>,
 }
@@ -32,13 +33,13 @@ impl Referee {
     pub fn spawn(
         threads: &mut Threads,
         task: Task,
-        reports: Tap<ArmReport>,
+        mut reports: Tap<ArmReport>,
     ) -> Result<(Self, Arc<SceneHistory>)> {
         let history = Arc::new(SceneHistory::default());
-        let (resets, rulings) = (tap(1), tap(1));
+        let ((resets, mut to_reset), (mut to_rule, rulings)) = (tap(BACKLOG), tap(BACKLOG));
         let referee = Self {
-            resets: resets.clone(),
-            rulings: rulings.clone(),
+            resets,
+            rulings,
             latest: None,
         };
 
@@ -47,15 +48,15 @@ impl Referee {
         threads.repeat("scene", Priority::Device, move || {
             std::thread::sleep(PERIOD);
 
-            if let Some((next, seed)) = resets.pop() {
+            if let Some((next, seed)) = to_reset.drain().last() {
                 (scene, episode, set_at) = (Scene::new(task, seed), next, clock::now());
             }
-            while let Some(report) = reports.pop() {
+            for report in reports.drain() {
                 report.show_in(&mut scene);
                 filmed.push(report.at, &scene);
             }
 
-            rulings.force_push(Ruling {
+            to_rule.try_push(Ruling {
                 episode,
                 set_at,
                 verdict: scene.verdict(),
@@ -65,13 +66,13 @@ impl Referee {
         Ok((referee, history))
     }
 
-    pub fn set_scene(&self, episode: u64, seed: u64) {
-        self.resets.force_push((episode, seed));
+    pub fn set_scene(&mut self, episode: u64, seed: u64) {
+        self.resets.try_push((episode, seed));
     }
 
     /// `None` until the scene has been set for this episode.
     pub fn ruling(&mut self, episode: u64) -> Option<Ruling> {
-        self.latest = self.rulings.pop().or(self.latest);
+        self.latest = self.rulings.drain().last().or(self.latest);
         self.latest.filter(|ruling| ruling.episode == episode)
     }
 }

@@ -13,10 +13,11 @@ use super::planner::PlannerLink;
 use crate::config::{Inject, Stall};
 use crate::control::End;
 use crate::control::beat::Beat;
+use crate::control::episode::check_length;
 use crate::messages::Outcome;
 use crate::messages::ros::JointTrajectory;
 use crate::recording::{Header, Take, TickRecord, TickTimes};
-use crate::runners::stepper::Stepper;
+use crate::runners::stepper::{Stepper, Ticked};
 use crate::runners::tally::{Tally, decided};
 
 /// The policy, as the tick thread holds it.
@@ -105,6 +106,7 @@ impl Running {
     fn tick(&mut self, parts: &mut Parts, beat: Beat, now: Stamp) -> Result<bool, End> {
         let (tick, episode) = (self.tally.ticks(), self.header.episode);
         let instant = beat.instant(tick);
+        check_length(tick, parts.brain.manifest.timing.max_steps)?;
         beat.check_backlog(tick, now)?;
         let Some(observation) = parts.senses.observe(instant, now)? else {
             return Ok(false);
@@ -112,25 +114,23 @@ impl Running {
 
         let brain = &mut parts.brain;
         let (arrived, plan_time) = brain.planner.try_receive(episode)?.unzip();
+        let mut command_dropped = false;
         let send = |actions: &[_]| {
             let names = &self.header.action_names;
-            (parts.outlet).try_send(
-                episode,
-                JointTrajectory::new(instant, beat.period, names, actions),
-            );
+            let trajectory = JointTrajectory::new(instant, beat.period, names, actions);
+            command_dropped = !parts.outlet.try_send(episode, trajectory);
         };
-        let (response, job) =
+        let Ticked { response, next } =
             self.stepper
-                .tick(&mut brain.observer, &observation, arrived, send)?;
-        if let Some(job) = job {
-            brain.planner.try_send(job);
-        }
+                .tick(&mut brain.observer, &observation, arrived, send);
+        let health = next.map(|job| job.into_iter().for_each(|job| brain.planner.try_send(job)));
         brain.provoke_faults(tick);
 
         let record = TickRecord {
             tick,
             observation,
             response,
+            command_dropped,
             times: TickTimes {
                 lateness: now.since(instant),
                 tick: clock::now().since(now),
@@ -150,7 +150,7 @@ impl Running {
 
         self.tally.add(&record);
         self.take.try_record(record);
-        Ok(true)
+        health.map(|()| true)
     }
 
     pub fn finish(self, end: &End, max_steps: u32) -> Outcome {

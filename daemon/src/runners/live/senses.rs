@@ -8,13 +8,13 @@ use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::{self, Stamp};
 use tactus_models::{Manifest, Preparer};
 
-use super::Tap;
 use crate::control::End;
 use crate::control::frames::{Choice, FrameHistory};
 use crate::control::joints::{ArmReport, JointHistory};
 use crate::recording::{Observation, Picture};
 use crate::rig::{Rig, RigArm};
 use crate::runners::stepper::model_fault;
+use crate::tap::Tap;
 
 /// A device that has said nothing for this long, beyond its own period, counts as gone.
 const SILENT_AFTER_S: f64 = 0.5;
@@ -73,8 +73,8 @@ impl Senses {
                 .history
                 .push(clock::now(), frame.captured, frame);
         }
-        for (arm, reports) in self.reports.iter().enumerate() {
-            while let Some(report) = reports.pop() {
+        for (arm, reports) in self.reports.iter_mut().enumerate() {
+            for report in reports.drain() {
                 self.joints.push(arm, report);
             }
         }
