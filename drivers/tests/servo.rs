@@ -224,7 +224,7 @@ fn nan_latches_a_fault_and_nothing_moves_until_recovery() {
     assert_eq!(rig.servo.fault(), Some(MotionFault::NotFinite));
     assert_eq!(rig.position()[..], HOME);
 
-    rig.servo.recover(&rig.position().clone());
+    rig.servo.rest_at(&rig.position().clone());
     rig.stream(10, only(0, 0.1));
     assert!((rig.position()[0] - 0.1).abs() < 1e-3);
 }
@@ -289,7 +289,8 @@ proptest! {
                     offsets[7 * (((due - sent) / TICK).round() as usize - 1) + joint]
                 }),
                 Event::Stop => rig.servo.stop(),
-                Event::Recover => rig.servo.recover(&rig.position().clone()),
+                Event::Recover if rig.servo.moving() => {}
+                Event::Recover => rig.servo.rest_at(&rig.position().clone()),
             }
             rig.run(seconds);
         }

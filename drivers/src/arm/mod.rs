@@ -2,6 +2,8 @@
 
 pub mod panda;
 
+use std::sync::Arc;
+
 use crate::Joints;
 use crate::clock::Stamp;
 use crate::motion::{JointLimits, Kinematics};
@@ -22,28 +24,51 @@ pub struct ArmState {
     pub position: Joints,
 }
 
-/// Why a device cannot go on. It holds no heap data, because the servo thread passes it on.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+/// Why a device cannot go on. Cloning it allocates nothing, so a driver can repeat it each cycle.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{0}")]
-pub struct DeviceError(pub &'static str);
+pub struct DeviceError(Arc<str>);
 
-/// An arm under position control. Only the servo thread calls it, so nothing here may allocate.
-pub trait Arm: Send {
+impl DeviceError {
+    pub fn new(cause: impl ToString) -> Self {
+        Self(cause.to_string().into())
+    }
+}
+
+/// An arm, and its gripper if the rig names one.
+pub type Devices = (Box<dyn Arm>, Option<Box<dyn Gripper>>);
+
+/// An arm that follows position setpoints. It is opened on its servo thread and stays there.
+///
+/// Opening it moves nothing. `read` and `write` must not allocate while all is well. An error from
+/// any call means that the driver has stopped the arm as best it can and has released it, and the
+/// driver then repeats that error until `recover`.
+pub trait Arm {
     /// Seconds between cycles.
     fn period(&self) -> f64;
 
-    /// Waits for the next cycle and returns its state. This call paces the servo, so it must
-    /// take about a period even when it fails.
+    /// The model, versions and mode, in one line.
+    fn describe(&self) -> String;
+
+    /// Waits for the next cycle and returns its state, engaged or not. This call paces the servo,
+    /// so it must take about a period even when it fails.
     fn read(&mut self) -> Result<ArmState, DeviceError>;
 
-    /// Sets the position for this cycle.
+    /// Takes control of the arm at rest. Returns the position that setpoints must start from.
+    fn engage(&mut self) -> Result<Joints, DeviceError>;
+
+    /// Sets the position for this cycle. While engaged, one call follows each `read`.
     fn write(&mut self, setpoint: &Joints) -> Result<(), DeviceError>;
 
-    /// Clears the device's own fault, without moving.
+    /// Hands the arm back to its own controller. It comes in place of a `write`, at rest.
+    fn release(&mut self) -> Result<(), DeviceError>;
+
+    /// Clears the device's own fault, and reconnects if need be. It moves nothing.
     fn recover(&mut self) -> Result<(), DeviceError>;
 }
 
-/// A parallel gripper. It has a thread to itself, so its calls may block.
+/// A parallel gripper. It has a thread to itself, so its calls may block, but not for a whole
+/// move. After an error, later calls try again.
 pub trait Gripper: Send {
     /// The opening in metres.
     fn width(&mut self, now: Stamp) -> Result<f64, DeviceError>;

@@ -1,11 +1,12 @@
-//! Geometry and limits of the Franka Panda with the Franka Hand, from Franka's specifications.
+//! Geometry and limits of the Franka Panda and FR3 with the Franka Hand, from Franka's
+//! specifications.
 
 use std::f64::consts::{FRAC_PI_2, FRAC_PI_4};
 
 use nalgebra::{Isometry3, Vector3};
 
 use super::ArmModel;
-use crate::motion::{JointLimits, Kinematics, Link};
+use crate::motion::{JointLimits, Kinematics, Link, Taper};
 
 /// Metres from the last joint's frame to the flange.
 const FLANGE: f64 = 0.107;
@@ -13,7 +14,12 @@ const FLANGE: f64 = 0.107;
 pub const HAND_LENGTH: f64 = 0.1034;
 
 pub fn model() -> ArmModel {
-    let link = |a, alpha, d| Link { a, alpha, d };
+    let link = |a, alpha, d| Link {
+        a,
+        alpha,
+        d,
+        offset: 0.0,
+    };
     let links = [
         link(0.0, 0.0, 0.333),
         link(0.0, -FRAC_PI_2, 0.0),
@@ -34,6 +40,7 @@ pub fn model() -> ArmModel {
         velocity,
         acceleration,
         jerk,
+        taper: None,
     };
 
     ArmModel {
@@ -48,6 +55,36 @@ pub fn model() -> ArmModel {
             joint(-2.8973, 2.8973, 2.61, 20.0, 10000.0),
         ],
         gripper_width: 0.08,
+    }
+}
+
+/// The FR3 has the Panda's geometry, and velocity limits that fall toward the ends of each joint.
+pub fn fr3() -> ArmModel {
+    let joint = |min, max, velocity, deceleration, offset| JointLimits {
+        min,
+        max,
+        velocity,
+        acceleration: 10.0,
+        jerk: 5000.0,
+        taper: Some(Taper {
+            min,
+            max,
+            deceleration,
+            offset,
+        }),
+    };
+
+    ArmModel {
+        limits: vec![
+            joint(-2.7501, 2.7501, 2.62, 6.0, 0.3),
+            joint(-1.7918, 1.7918, 2.62, 2.585, 0.2),
+            joint(-2.9065, 2.9065, 2.62, 3.5, 0.2),
+            joint(-3.0481, -0.1458, 2.62, 4.0, 0.3),
+            joint(-2.8101, 2.8101, 5.26, 17.0, 0.35),
+            joint(0.54092, 4.5205, 4.18, 5.5, 0.35),
+            joint(-3.0196, 3.0196, 5.26, 17.0, 0.35),
+        ],
+        ..model()
     }
 }
 

@@ -7,8 +7,8 @@ pub(super) struct Brake {
     start: JointMotion,
     /// Jerk and duration: build up the deceleration, hold it, release it.
     phases: [(f64, f64); 3],
-    /// The highest speed on the way.
-    pub peak_speed: f64,
+    /// The highest speeds on the way, down and up.
+    pub peak_speeds: [f64; 2],
 }
 
 impl Brake {
@@ -32,7 +32,7 @@ impl Brake {
                 (0.0, hold.max(0.0)),
                 (direction * jerk, peak / jerk),
             ],
-            peak_speed: start.velocity.abs().max(coasting.abs()),
+            peak_speeds: [-1.0, 1.0].map(|way| (way * start.velocity).max(way * coasting).max(0.0)),
         }
     }
 
@@ -52,8 +52,8 @@ impl Brake {
         JointMotion::at_rest(motion.position)
     }
 
-    /// The positions between which the joint stays: its start, any turning point, and its end.
-    pub fn extremes(&self) -> [f64; 3] {
+    /// The lowest and highest positions on the way. Both are NaN if the start was not finite.
+    pub fn range(&self) -> [f64; 2] {
         let JointMotion {
             position,
             velocity,
@@ -71,11 +71,11 @@ impl Brake {
             0.0
         };
 
-        [
-            position,
-            self.at(turn).position,
-            self.at(f64::INFINITY).position,
-        ]
+        let (turn, end) = (self.at(turn).position, self.at(f64::INFINITY).position);
+        if !end.is_finite() {
+            return [f64::NAN; 2];
+        }
+        [position.min(turn).min(end), position.max(turn).max(end)]
     }
 }
 
@@ -116,6 +116,7 @@ mod tests {
                 velocity: 9.0,
                 acceleration: 10.0,
                 jerk: 10f64.powf(rng.random_range(1.0..4.0)),
+                taper: None,
             };
             let start = JointMotion {
                 position: 0.0,
@@ -131,12 +132,12 @@ mod tests {
                 "{start:?}"
             );
 
-            let mut extremes = brake.extremes();
-            extremes.sort_by(f64::total_cmp);
+            let [low, high] = brake.range();
+            let [down, up] = brake.peak_speeds;
             for step in 0..=200 {
                 let motion = brake.at(duration * f64::from(step) / 200.0);
-                assert!((extremes[0] - 1e-12..=extremes[2] + 1e-12).contains(&motion.position));
-                assert!(motion.velocity.abs() <= brake.peak_speed + 1e-12);
+                assert!((low - 1e-12..=high + 1e-12).contains(&motion.position));
+                assert!((-down - 1e-12..=up + 1e-12).contains(&motion.velocity));
             }
         }
     }

@@ -14,6 +14,29 @@ pub struct JointLimits {
     pub velocity: f64,
     pub acceleration: f64,
     pub jerk: f64,
+    pub taper: Option<Taper>,
+}
+
+/// A velocity limit that falls toward each end of a joint's range.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Taper {
+    pub min: f64,
+    pub max: f64,
+    pub deceleration: f64,
+    pub offset: f64,
+}
+
+impl JointLimits {
+    /// The highest speed down at position `low`, and the highest speed up at position `high`.
+    pub(super) fn speeds(&self, low: f64, high: f64) -> [f64; 2] {
+        let Some(taper) = self.taper else {
+            return [self.velocity; 2];
+        };
+        [low - taper.min, taper.max - high].map(|room| {
+            ((2.0 * taper.deceleration * room.max(0.0)).sqrt() - taper.offset)
+                .clamp(0.0, self.velocity)
+        })
+    }
 }
 
 /// A box in the arm's base frame, in metres. Its floor is the table plane.
@@ -88,9 +111,12 @@ impl Envelope {
     /// Whether every setpoint of these brakes, taken each `period`, keeps within all limits.
     pub(super) fn contains(&self, brakes: &[Brake], period: f64) -> bool {
         let within_joint_limits = brakes.iter().zip(&self.joints).all(|(brake, limits)| {
-            let range = limits.min..=limits.max;
-            brake.peak_speed <= limits.velocity
-                && brake.extremes().iter().all(|end| range.contains(end))
+            let [low, high] = brake.range();
+            let [down, up] = limits.speeds(low, high);
+            limits.min <= low
+                && high <= limits.max
+                && brake.peak_speeds[0] <= down
+                && brake.peak_speeds[1] <= up
         });
 
         within_joint_limits && self.stays_in_workspace(brakes, period)
@@ -101,7 +127,7 @@ impl Envelope {
     fn stays_in_workspace(&self, brakes: &[Brake], period: f64) -> bool {
         let duration = brakes.iter().map(Brake::duration).fold(0.0, f64::max);
         let speed: f64 = (brakes.iter().zip(self.kinematics.reach()))
-            .map(|(brake, reach)| brake.peak_speed * reach)
+            .map(|(brake, reach)| brake.peak_speeds[0].max(brake.peak_speeds[1]) * reach)
             .sum();
 
         let mut cycle = 0.0;

@@ -3,7 +3,7 @@
 use super::Envelope;
 use crate::arm::DeviceError;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum MotionFault {
     NotFinite,
     OutsideLimits {
@@ -67,7 +67,7 @@ impl MotionFault {
                 "no joint command came in time for {} s ({section}.tolerances.silence_s)",
                 tolerances.silence_s
             ),
-            Self::Device(error) => format!("{section}: {error}"),
+            Self::Device(ref error) => format!("{section}: {error}"),
         }
     }
 }

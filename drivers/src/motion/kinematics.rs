@@ -1,15 +1,20 @@
 //! Forward and inverse kinematics of a serial arm with revolute joints.
 
 use nalgebra::{Isometry3, Matrix6, UnitQuaternion, Vector3, Vector6};
+use serde::{Deserialize, Serialize};
 
 use crate::{Joints, PerJoint};
 
 /// One row of modified Denavit-Hartenberg parameters, in metres and radians.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Link {
     pub a: f64,
     pub alpha: f64,
     pub d: f64,
+    /// Added to the joint's angle.
+    #[serde(default)]
+    pub offset: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -27,7 +32,7 @@ impl Kinematics {
             .iter()
             .map(|link| {
                 Isometry3::new(Vector3::x() * link.a, Vector3::x() * link.alpha)
-                    * Isometry3::translation(0.0, 0.0, link.d)
+                    * Isometry3::new(Vector3::z() * link.d, Vector3::z() * link.offset)
             })
             .collect();
 

@@ -1,6 +1,7 @@
 //! From timed waypoints to setpoints that keep within a rig's limits.
 
 mod brake;
+mod drive;
 mod envelope;
 mod fault;
 mod kinematics;
@@ -8,7 +9,8 @@ mod servo;
 mod tracker;
 mod trajectory;
 
-pub use envelope::{Envelope, JointLimits, Tolerances, Workspace};
+pub use drive::Drive;
+pub use envelope::{Envelope, JointLimits, Taper, Tolerances, Workspace};
 pub use fault::MotionFault;
 pub use kinematics::{Kinematics, Link};
 pub use servo::{Servo, Setpoint};

@@ -57,12 +57,12 @@ impl Servo {
             off_setpoint_for: 0.0,
             fault: None,
         };
-        servo.recover(position);
+        servo.rest_at(position);
         servo
     }
 
     pub fn fault(&self) -> Option<MotionFault> {
-        self.fault
+        self.fault.clone()
     }
 
     /// Replaces the reference, starting from the commanded state. Ignored while in fault.
@@ -93,17 +93,18 @@ impl Servo {
         self.limited_for = 0.0;
     }
 
-    /// Stops, and ignores trajectories until `recover`. The first cause is the one that is kept.
+    /// Stops, and ignores trajectories until the fault is cleared. The first cause is the one that is kept.
     pub fn latch(&mut self, fault: MotionFault) {
         self.stop();
         self.fault.get_or_insert(fault);
     }
 
-    /// Clears the fault and rests at `measured`. Does nothing while the arm is still braking.
-    pub fn recover(&mut self, measured: &Joints) {
-        if self.moving() {
-            return;
-        }
+    pub fn clear_fault(&mut self) {
+        self.fault = None;
+    }
+
+    /// Starts afresh where an arm at rest is. That is a fault only if it is outside the envelope.
+    pub fn rest_at(&mut self, measured: &Joints) {
         self.stop();
         self.commanded = measured.iter().copied().map(JointMotion::at_rest).collect();
         self.asked = measured.clone();

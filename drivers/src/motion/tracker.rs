@@ -47,18 +47,23 @@ pub(super) fn track(
     // the bounds on velocity hold it in check too.
     let reference = target.motion;
     let feed_forward = (reference.acceleration + target.jerk * period) / gain;
-    let cruise = (CRUISE_SHARE * limits.velocity).min(target.pace + CATCH_UP);
+    // A velocity limit that tapers must hold at the far end of a brake from here.
+    let stopping = now.velocity.powi(2) / (APPROACH_SHARE * limits.acceleration * 2.0)
+        + now.velocity.abs() * 4.0 / gain;
+    let [down, up] = (limits.speeds(now.position - stopping, now.position + stopping))
+        .map(|speed| (CRUISE_SHARE * speed).min(target.pace + CATCH_UP));
+
     let velocity =
         (reference.velocity + feed_forward + approach(reference.position - now.position))
             .max(toward(target.span.0).min(0.0))
             .min(toward(target.span.1).max(0.0))
-            .clamp(-cruise, cruise);
+            .clamp(-down, up);
 
     let wanted = gain * (velocity - now.velocity);
     let acceleration = wanted.clamp(-limits.acceleration, limits.acceleration);
     let jerk = ((acceleration - now.acceleration) / period).clamp(-limits.jerk, limits.jerk);
 
-    let limited = velocity.abs() == cruise
+    let limited = velocity != 0.0 && (velocity == -down || velocity == up)
         || acceleration != wanted
         || !(limits.min..=limits.max).contains(&target.asked);
     (now.advance(jerk, period), limited)

@@ -78,10 +78,11 @@ impl Camera for SimCamera {
                     captured: self.last,
                     size: self.size,
                     rgb: render(&scene, self.view, self.size),
+                    depth: None,
                 });
             }
             if clock::now().since(self.last) > BUFFER_S {
-                return Err(DeviceError("the simulated scene has stopped"));
+                return Err(DeviceError::new("the simulated scene has stopped"));
             }
             std::thread::sleep(Duration::from_millis(1));
         }

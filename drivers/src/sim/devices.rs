@@ -19,6 +19,7 @@ pub enum Pace {
 
 pub struct SimArm {
     state: ArmState,
+    setpoint: Joints,
     pace: Pace,
     /// The share of the distance to the setpoint that one cycle covers.
     response: f64,
@@ -34,6 +35,7 @@ impl SimArm {
         };
 
         Self {
+            setpoint: position.clone(),
             state: ArmState { at, position },
             pace,
             response: 1.0 - (-PERIOD_S / lag_s).exp(),
@@ -47,6 +49,10 @@ impl Arm for SimArm {
     }
 
     fn read(&mut self) -> Result<ArmState, DeviceError> {
+        for (position, target) in self.state.position.iter_mut().zip(&self.setpoint) {
+            *position += (target - *position) * self.response;
+        }
+
         self.state.at = self.state.at.plus(PERIOD_S);
         if let Pace::RealTime = self.pace {
             clock::sleep_until(self.state.at);
@@ -54,10 +60,20 @@ impl Arm for SimArm {
         Ok(self.state.clone())
     }
 
+    fn describe(&self) -> String {
+        "a simulated Franka Panda".into()
+    }
+
+    fn engage(&mut self) -> Result<Joints, DeviceError> {
+        Ok(self.setpoint.clone())
+    }
+
+    fn release(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
     fn write(&mut self, setpoint: &Joints) -> Result<(), DeviceError> {
-        for (position, target) in self.state.position.iter_mut().zip(setpoint) {
-            *position += (target - *position) * self.response;
-        }
+        self.setpoint.clone_from(setpoint);
         Ok(())
     }
 
