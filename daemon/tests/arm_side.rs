@@ -1,13 +1,15 @@
 //! The arm side on simulated time: which commands reach an arm, and which never do.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
-use tactus::config::Config;
+use tactus::config::{Base, Config};
 use tactus::control::joints::ArmReport;
 use tactus::messages::JointCommand;
 use tactus::messages::ros::JointTrajectory;
 use tactus::rig::Rig;
-use tactus::runners::arm::ArmSide;
+use tactus::runners::arm::{ArmSide, simulated};
 use tactus_drivers::Joints;
 use tactus_drivers::arm::{Arm, ArmState, DeviceError};
 use tactus_drivers::clock::Stamp;
@@ -27,9 +29,18 @@ impl Bench {
         other.joints = Some((1..=7).map(|joint| format!("other{joint}")).collect());
         other.gripper = None;
         config.arms.insert("other".into(), other);
+        for (arm, y) in config.arms.values_mut().zip([0.0, 1.5]) {
+            arm.base = Some(Base {
+                position: [0.0, y, 0.0],
+                yaw_rad: 0.0,
+            });
+        }
 
         let rig = Rig::new(config).unwrap();
-        let side = ArmSide::open(&rig, "boot", Pace::LockStep(Stamp(0)), 0).unwrap();
+        let side = ArmSide::new(&rig, "boot", |arm| {
+            simulated(arm, Pace::LockStep(Stamp(0)), 0)
+        })
+        .unwrap();
         Self { rig, side }
     }
 
@@ -164,7 +175,7 @@ fn fault_in_one_arm_stops_all_until_recovery() {
     assert!(
         reports
             .iter()
-            .all(|report| report.fault.is_none() && report.at_rest)
+            .all(|report| report.fault.is_none() && !report.engaged)
     );
     assert_eq!(turned(&reports), [0.0, 0.0]);
 }
@@ -206,6 +217,18 @@ impl Arm for FlakyArm {
         })
     }
 
+    fn describe(&self) -> String {
+        "a flaky arm".into()
+    }
+
+    fn engage(&mut self) -> Result<Joints, DeviceError> {
+        Ok(self.wire.lock().unwrap().0.clone())
+    }
+
+    fn release(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
     fn write(&mut self, setpoint: &Joints) -> Result<(), DeviceError> {
         assert!(setpoint.iter().all(|position| position.is_finite()));
         self.wire.lock().unwrap().1 = (!self.failed).then(|| setpoint.clone());
@@ -227,7 +250,7 @@ fn arm_that_was_moved_during_a_fault_recovers_where_it_is() {
         at: Stamp(0),
         failed: false,
     };
-    let mut side = ArmSide::with_devices(&rig, "boot", |_| (Box::new(arm()), None)).unwrap();
+    let mut side = ArmSide::new(&rig, "boot", |_| (Box::new(arm()), None)).unwrap();
 
     wire.lock().unwrap().0[0] = f64::NAN;
     side.servos[0].cycle();
@@ -240,5 +263,126 @@ fn arm_that_was_moved_during_a_fault_recovers_where_it_is() {
     wire.lock().unwrap().0[0] = 0.7;
     side.gate.request_recovery();
     assert_eq!(side.servos[0].cycle().fault, None);
+    assert_eq!(wire.lock().unwrap().1, None);
+
+    side.gate.open(1, 0);
+    (0..2).for_each(|_| drop(side.servos[0].cycle()));
     assert_eq!(wire.lock().unwrap().1.as_ref().unwrap()[0], 0.7);
+}
+
+#[test]
+fn arm_outside_its_envelope_is_never_engaged() {
+    let rig = Rig::new(Config::simulator(Task::Recall)).unwrap();
+    let mut astray = rig.arms[0].clone();
+    astray.home[1] = 1.2;
+    let mut side = ArmSide::new(&rig, "boot", |_| {
+        simulated(&astray, Pace::LockStep(Stamp(0)), 0)
+    })
+    .unwrap();
+    assert_eq!(side.servos[0].cycle().fault, None);
+
+    side.gate.open(1, 0);
+    let report = side.servos[0].cycle();
+    assert!(matches!(
+        report.fault,
+        Some(MotionFault::OutsideWorkspace { .. })
+    ));
+    assert!(!report.engaged);
+}
+
+#[test]
+fn hung_gripper_delays_no_stop_gets_no_backlog_and_becomes_a_fault() {
+    let mut bench = Bench::new();
+    bench.side.gate.open(1, 0);
+    let cycles = |bench: &mut Bench, count| {
+        (0..count)
+            .map(|_| bench.side.servos[0].cycle())
+            .last()
+            .unwrap()
+    };
+
+    // The gripper's thread is stuck through all of these commands, and the stop.
+    for sequence in 1..=10 {
+        bench.side.servos[1].cycle();
+        bench.send(&bench.command(sequence, 0.2, 0.0)).unwrap();
+        cycles(&mut bench, 30);
+    }
+    bench.side.gate.stop();
+    assert!(cycles(&mut bench, 1).braking_began.is_some());
+    assert!(!cycles(&mut bench, 100).engaged);
+    assert!(matches!(
+        cycles(&mut bench, 2000).fault,
+        Some(MotionFault::Device(_))
+    ));
+
+    assert_eq!(bench.run(1000)[0].gripper.unwrap().0, 0.08);
+}
+
+/// Counts the allocations of each thread.
+struct Counting;
+
+thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
+
+// SAFETY: both calls pass their arguments on to the system's allocator unchanged.
+#[allow(unsafe_code)]
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn servo_never_allocates_through_motion_silence_stop_fault_and_recovery() {
+    let mut bench = Bench::new();
+    // Nobody reads the reports, as when the tick thread is stalled.
+    let (mut reports, _unread) = tactus::tap::tap(64);
+    let mut faults = Vec::with_capacity(8);
+    let at_start = ALLOCATIONS.get();
+
+    for (sequence, turn, stop) in [
+        (1, 0.2, true),
+        (2, 0.1, false),
+        (3, 9.0, false),
+        (4, f64::NAN, false),
+    ] {
+        bench.side.gate.open(sequence, bench.side.gate.stops());
+        bench.send(&bench.command(sequence, turn, 0.0)).unwrap();
+
+        let before = ALLOCATIONS.get();
+        for ms in 0..2500 {
+            if stop && ms == 200 {
+                bench.side.gate.stop();
+            }
+            if ms == 2400 {
+                bench.side.gate.request_recovery();
+            }
+            bench.side.servos[1].cycle();
+            let report = bench.side.servos[0].cycle();
+            bench.side.grippers[0].cycle(report.at);
+            if ms == 2399 {
+                faults.push(report.fault.clone());
+            }
+            reports.try_push(report.clone());
+        }
+        assert_eq!(ALLOCATIONS.get(), before);
+    }
+
+    assert!(ALLOCATIONS.get() > at_start, "the counter counts");
+    assert!(matches!(
+        faults[..],
+        [
+            None,
+            Some(MotionFault::Silence),
+            Some(MotionFault::Limited { .. }),
+            Some(MotionFault::NotFinite)
+        ]
+    ));
 }

@@ -84,9 +84,29 @@ impl Rig {
         self.now = self.now.plus(self.period);
         self.trace.push(setpoint.position.clone());
 
-        assert_eq!(self.envelope.check(&setpoint.position), Ok(()));
+        let Workspace { min, max } = self.envelope.workspace;
+        for frame in self.envelope.kinematics.frames(&setpoint.position) {
+            assert!(
+                (0..3)
+                    .all(|axis| (min[axis]..=max[axis]).contains(&frame.translation.vector[axis]))
+            );
+        }
+
         let [a, b, c, d] = self.trace.last_chunk().unwrap();
         for (j, limits) in self.envelope.joints.iter().enumerate() {
+            assert!((limits.min..=limits.max).contains(&d[j]), "joint {j}");
+            if let Some(taper) = limits.taper {
+                let room = if d[j] > c[j] {
+                    taper.max - c[j]
+                } else {
+                    c[j] - taper.min
+                };
+                let allowed = ((2.0 * taper.deceleration * room).sqrt() - taper.offset).max(0.0);
+                assert!(
+                    (d[j] - c[j]).abs() / self.period <= allowed + 1e-9,
+                    "joint {j} near its end"
+                );
+            }
             for (order, difference, limit) in [
                 (1, d[j] - c[j], limits.velocity),
                 (2, d[j] - 2.0 * c[j] + b[j], limits.acceleration),
@@ -245,6 +265,31 @@ fn arm_that_does_not_follow_is_a_fault() {
     }
 }
 
+#[test]
+fn fr3_slows_toward_either_end_of_a_joint_and_gets_there() {
+    for (way, end) in [(1.0, 3.0196), (-1.0, -3.0196)] {
+        let mut envelope = envelope();
+        envelope.joints = panda::fr3().limits;
+        envelope.tolerances.sustained_s = 10.0;
+        let mut rig = Rig::new(envelope, 0.001);
+        rig.stream(
+            40,
+            |time, joint| if joint == 6 { way * 5.0 * time } else { 0.0 },
+        );
+
+        assert!(
+            rig.trace
+                .windows(2)
+                .any(|pair| (pair[1][6] - pair[0][6]).abs() > 3e-3)
+        );
+        assert!(
+            (rig.position()[6] - end).abs() < 0.01,
+            "{}",
+            rig.position()[6]
+        );
+    }
+}
+
 #[derive(Clone, Debug)]
 enum Event {
     Waypoints(Vec<f64>),
@@ -275,8 +320,12 @@ proptest! {
         events in events(),
         period in prop::sample::select(vec![0.001, 0.005, 0.01]),
         jerk_share in prop::sample::select(vec![1.0, 0.01]),
+        fr3 in any::<bool>(),
     ) {
         let mut envelope = envelope();
+        if fr3 {
+            envelope.joints = panda::fr3().limits;
+        }
         envelope.tolerances.sustained_s = 10.0;
         envelope.joints.iter_mut().for_each(|limits| limits.jerk *= jerk_share);
         (envelope.joints[4].min, envelope.joints[4].max) = (-0.1, 0.2);

@@ -14,39 +14,58 @@ REPOSITORY = Path(__file__).parents[2]
 BINARY = os.environ.get("TACTUS", str(REPOSITORY / "target/release/tactus"))
 
 
+EXAMPLE = (REPOSITORY / "deploy/sim.toml").read_text()
+SIM_ARM = EXAMPLE[EXAMPLE.index("[arms.main]") : EXAMPLE.index("[cameras.side]")]
+SIM_CAMERA = EXAMPLE[EXAMPLE.index("[cameras.side]") : EXAMPLE.index("[sim]")]
+
+
 class Lab:
     def __init__(self, folder):
         self.folder = folder
+        self.binary = BINARY
         self.daemon = None
         self.session = None
+        self.peers = []
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
-            self.endpoint = f"tcp/127.0.0.1:{probe.getsockname()[1]}"
+            self.port = probe.getsockname()[1]
+        self.endpoint = f"tcp/127.0.0.1:{self.port}"
 
     def tactus(self, *arguments):
-        command = [BINARY, *map(str, arguments), "--json"]
+        command = [self.binary, *map(str, arguments), "--json"]
         done = subprocess.run(
             command, cwd=self.folder, capture_output=True, text=True, check=False
         )
         return done.returncode, json.loads(done.stdout)
 
-    def write_rig(self, bundle=None, extra=""):
-        rig = (REPOSITORY / "deploy/sim.toml").read_text()
-        rig = rig.replace("tcp/127.0.0.1:7447", self.endpoint)
+    def write_rig(self, bundle=None, extra="", devices=None):
+        """The example rig, with `devices` in place of its arm and cameras."""
+        rig = EXAMPLE.replace("tcp/127.0.0.1:7447", self.endpoint)
         if bundle:
             rig = rig.replace(
                 'demo = "recat-recall"', f'bundle = "{bundle}"\ndelay_ticks = 4'
             )
+        if devices:
+            rig = f"safety.accept_no_real_time = true\n{rig[: rig.index('[arms.main]')]}{devices}"
         (self.folder / "rig.toml").write_text(
             f'{rig}\n[recording]\ndir = "sessions"\n{extra}'
         )
 
-    def run(self, bundle=None, extra="", mode="client"):
-        self.write_rig(bundle, extra)
-        self.daemon = subprocess.Popen(
-            [BINARY, "run", "--config", "rig.toml"], cwd=self.folder
-        )
-        until(lambda: self.tactus("status", "--connect", self.endpoint)[0] == 0)
+    def run(
+        self,
+        bundle=None,
+        extra="",
+        devices=None,
+        *,
+        mode="client",
+        options=(),
+        peers=(),
+    ):
+        """Starts the daemon. Each of `peers` gets the session before the daemon is ready."""
+        self.write_rig(bundle, extra, devices)
+        command = [self.binary, "run", "--config", "rig.toml", *options]
+        self.daemon = subprocess.Popen(command, cwd=self.folder)
+        until(self.listening)
 
         config = {
             "mode": mode,
@@ -55,7 +74,15 @@ class Lab:
             "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}},
         }
         self.session = zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
+        for peer in peers:
+            peer.start(self.session)
+            self.peers.append(peer)
         until(lambda: self.get("tactus/sim/status"))
+
+    def listening(self):
+        assert self.daemon.poll() is None, "the daemon has exited"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def get(self, key, payload=None):
         replies = self.session.get(key, payload=payload)
@@ -75,6 +102,12 @@ class Lab:
     def wait_for(self, wanted):
         return until(lambda: wanted(status := self.status()) and status)
 
+    def carry_out(self, command, payload=None):
+        """Sends a command, and returns the status once the robot is idle or in fault."""
+        answer = self.ask(command, payload)
+        assert answer["accepted"], answer["reason"]
+        return self.wait_for(lambda status: status["state"] in ("idle", "fault"))
+
     def watch(self, name):
         samples = []
         self.session.declare_subscriber(f"tactus/sim/{name}", samples.append)
@@ -88,6 +121,8 @@ class Lab:
         return outcome
 
     def close(self):
+        while self.peers:
+            self.peers.pop().stop()
         if self.session:
             self.session.close()
         if self.daemon:

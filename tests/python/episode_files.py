@@ -1,5 +1,6 @@
 """Reads and rewrites recordings with the MCAP project's own libraries."""
 
+import json
 from collections import defaultdict
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def read(path):
         for _, channel, message, decoded in reader.iter_decoded_messages():
             topics[channel.topic][message.sequence] = decoded
     return topics
+
+
+def header(path):
+    with Path(path).open("rb") as file:
+        return json.loads(next(make_reader(file).iter_metadata()).metadata["json"])
 
 
 def rewrite(source, target, edit):

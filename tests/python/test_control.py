@@ -74,8 +74,8 @@ def test_late_chunks_are_never_shifted_in_time(lab):
 
 
 def test_joints_match_by_name_whatever_their_order(lab):
-    names = toy_bundle.JOINTS[::-1]
-    bundle = toy_bundle.write(lab.folder / "toy", names=names, turn=("joint3", 0.005))
+    pose = dict(reversed(toy_bundle.HOME.items()))
+    bundle = toy_bundle.write(lab.folder / "toy", pose=pose, turn=("joint3", 0.005))
     _, result = lab.tactus("eval", "--bundle", bundle, "--record", "out")
 
     last = episode_files.read(result["results"][0]["recording"])["/joint_setpoints"][29]

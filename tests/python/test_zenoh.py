@@ -11,13 +11,7 @@ import toy_bundle
 from conftest import until
 from episode_files import nanoseconds
 from PIL import Image
-from rosbags.typesys import Stores, get_typestore
-
-ROS = get_typestore(Stores.ROS2_JAZZY)
-
-
-def decode(sample, name):
-    return ROS.deserialize_cdr(sample.payload.to_bytes(), name)
+from ros_peers import ROS, decode
 
 
 def assert_still_at_home(lab):
@@ -153,8 +147,7 @@ def test_daemon_opens_no_socket_but_its_loopback_listener(lab):
         ]
         return {row[1] for row in rows if f"socket:[{row[9]}]" in own}
 
-    port = int(lab.endpoint.rsplit(":", 1)[1])
-    assert local_addresses("tcp") == {f"0100007F:{port:04X}"}
+    assert local_addresses("tcp") == {f"0100007F:{lab.port:04X}"}
     for table in ("udp", "tcp6", "udp6"):
         assert not (process / "net" / table).exists() or not local_addresses(table)
 

@@ -25,7 +25,7 @@ remember (float[1] count, float[N,1] rows) => (float[1] steps, float[1,1] row, f
 
 # Squares a matrix of the given side four times, only to take time.
 ENCODE = """
-encode (float[1,8] state) => (float[1,1] busy) <int64[2] shape = {SIDE, SIDE}> {
+encode (float[1,WIDTH] state) => (float[1,1] busy) <int64[2] shape = {SIDE, SIDE}> {
     mean = ReduceMean(state)
     a = Expand(mean, shape)
     b = MatMul(a, a)
@@ -37,7 +37,7 @@ encode (float[1,8] state) => (float[1,1] busy) <int64[2] shape = {SIDE, SIDE}> {
 
 # One Euler step gives noise * keep + ramp + slope * steps; NaN once steps passes `sound_for`.
 DENOISE = """
-denoise (float[1,16,8] x, float[1] steps, float[1] cached) => (float[1,16,8] velocity)
+denoise (float[1,16,WIDTH] x, float[1] steps, float[1] cached) => (float[1,16,WIDTH] velocity)
 <float[1] zero = {0}> {
     left = Sub(sound_for, cached)
     root = Sqrt(left)
@@ -60,7 +60,7 @@ def save_graph(path, text, **constants):
 def write(
     folder,
     *,
-    names=JOINTS,
+    pose=HOME,
     turn=("joint1", 0.0),
     noise=0.0,
     max_steps=30,
@@ -71,11 +71,14 @@ def write(
 ):
     """The action of tick k is home, plus k + 1 times `turn` on its joint, plus scaled noise."""
     folder.mkdir()
+    names, home = list(pose), list(pose.values())
     slope = np.array([turn[1] * (name == turn[0]) for name in names])
     ramp = np.arange(HORIZON)[None, :, None] * slope
-    home = [HOME[name] for name in names]
 
-    save_graph(folder / "encode.onnx", ENCODE.replace("SIDE", str(matrix_side)))
+    save_graph(
+        folder / "encode.onnx",
+        ENCODE.replace("SIDE", str(matrix_side)).replace("WIDTH", str(len(names))),
+    )
     save_graph(folder / "remember.onnx", REMEMBER)
     constants = {
         "slope": slope,
@@ -83,10 +86,12 @@ def write(
         "damping": noise - 1,
         "sound_for": sound_for,
     }
-    save_graph(folder / "denoise.onnx", DENOISE, **constants)
+    save_graph(
+        folder / "denoise.onnx", DENOISE.replace("WIDTH", str(len(names))), **constants
+    )
 
     steps = np.arange(1, REFERENCE_STEPS + 1, dtype=np.float32)[:, None]
-    start = np.random.default_rng(0).standard_normal((1, HORIZON, 8))
+    start = np.random.default_rng(0).standard_normal((1, HORIZON, len(names)))
     reference = {
         "image.side": np.zeros((REFERENCE_STEPS, 6, 8, 3), np.uint8),
         "state": np.float32([home] * REFERENCE_STEPS),
@@ -111,7 +116,12 @@ def write(
         reference, folder / "reference.safetensors", {"trained": json.dumps(trained)}
     )
 
-    channels = {"names": names, "units": units, "offset": home, "scale": [1.0] * 8}
+    channels = {
+        "names": names,
+        "units": units,
+        "offset": home,
+        "scale": [1.0] * len(names),
+    }
     manifest = {
         "format": 1,
         "name": "toy",

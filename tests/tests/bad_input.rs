@@ -40,6 +40,13 @@ fn assert_bundle_refused(edit: impl FnOnce(String) -> String, words: &[&str]) {
 #[test]
 fn bad_config_names_the_field_and_the_fix() {
     let limits = |line| format!("[arms.main.limits]\n{line}\n[cameras.side]");
+    let base = |y: f64| format!("base = {{ position = [0, {y}, 0], yaw_rad = 0 }}");
+    let second_arm = |first: &str, second: &str| {
+        format!(
+            "{first}\n[arms.other]\nkind = \"sim\"\nhome = [0, -0.3, 0, -2.2, 0, 1.9, 0]\n{second}\n\
+             workspace = {{ min = [-0.4, -0.6, 0], max = [0.9, 0.6, 1.1] }}\n[cameras.side]"
+        )
+    };
     let cases: &[(&str, &str, &[&str])] = &[
         (
             "gripper =",
@@ -71,6 +78,42 @@ fn bad_config_names_the_field_and_the_fix() {
             Lab::ENDPOINT,
             "unixsock-stream/rig.toml",
             &["zenoh.listen", "not a socket"],
+        ),
+        (
+            "kind = \"sim\"",
+            "kind = \"franka\"",
+            &["arms.main.franka", "is missing"],
+        ),
+        ("view = \"side\"", "", &["cameras.side.view", "is missing"]),
+        (
+            "view = \"side\"",
+            "view = \"side\"\nzenoh.key = \"a\"",
+            &["cameras.side.zenoh", "another `kind`"],
+        ),
+        (
+            "[cameras.side]",
+            "[safety]\nspeed_scale = 2\n[cameras.side]",
+            &["safety.speed_scale", "to 1"],
+        ),
+        (
+            "[cameras.side]",
+            "poses.park = [0, 1.7, 0, -2, 0, 2, 0]\n[cameras.side]",
+            &["arms.main.poses.park", "outside its workspace"],
+        ),
+        (
+            "[cameras.side]",
+            &second_arm("", ""),
+            &["arms.main.base", "where each stands"],
+        ),
+        (
+            "[cameras.side]",
+            &second_arm(&base(0.0), &base(1.1)),
+            &["arms.other.workspace", "overlaps arms.main"],
+        ),
+        (
+            "[cameras.side]",
+            &second_arm(&base(0.0), &base(1.3)),
+            &["`joint1` names two joints"],
         ),
         ("recat-recall", "nope", &["policy.demo", "recat-recall"]),
         (

@@ -47,7 +47,7 @@ fn stop_interrupts_homing() {
         homing
             .join()
             .unwrap()
-            .refused(&["did not get home", "stopped by the operator"]);
+            .refused(&["did not get there", "stopped by the operator"]);
     });
     lab.tactus("start").refused(&["send `home`"]);
 }

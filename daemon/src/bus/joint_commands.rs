@@ -4,11 +4,11 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use tactus_drivers::clock;
-use zenoh::qos::{CongestionControl, Priority};
+
 use zenoh::sample::{Locality, Sample};
 use zenoh::{Session, Wait};
 
-use super::{Keys, zenoh_error};
+use super::{Keys, real_time_publisher, zenoh_error};
 use crate::messages::JointCommand;
 use crate::messages::ros::{JointTrajectory, Message};
 use crate::runners::arm::Inlet;
@@ -16,17 +16,11 @@ use crate::runners::arm::Inlet;
 const KEY: &str = "joint_commands";
 
 /// A function that publishes one command. It may wait on a slow peer, so give it its own thread.
-pub async fn joint_command_publisher(
+pub fn joint_command_publisher(
     session: &Session,
     keys: &Keys,
 ) -> Result<impl Fn(JointCommand) + use<>> {
-    let publisher = (session.declare_publisher(keys.key(KEY)))
-        .encoding(zenoh::bytes::Encoding::APPLICATION_CDR)
-        .priority(Priority::RealTime)
-        .congestion_control(CongestionControl::Drop)
-        .express(true)
-        .await
-        .map_err(zenoh_error)?;
+    let publisher = real_time_publisher(session, &keys.key(KEY))?;
 
     Ok(move |command: JointCommand| {
         let tag = serde_json::json!(command.tag).to_string();

@@ -1,10 +1,14 @@
 //! Zenoh: sessions that discover nobody, the robot's keys, and both ends of its interface.
 
+mod arm;
+mod camera;
 mod client;
 mod joint_commands;
 mod operators;
 mod streams;
 
+pub use arm::open_arm;
+pub use camera::ZenohCamera;
 pub use client::Client;
 pub use joint_commands::{joint_command_publisher, receive_joint_commands};
 pub use operators::{Request, serve_operators};
@@ -12,7 +16,10 @@ pub use streams::{NewestStatus, publish_joint_states, publish_previews, publish_
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use zenoh::Session;
+use zenoh::bytes::Encoding;
+use zenoh::pubsub::Publisher;
+use zenoh::qos::{CongestionControl, Priority};
+use zenoh::{Session, Wait};
 
 /// The largest message that a peer may send.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -39,6 +46,17 @@ impl Keys {
 fn zenoh_error(error: zenoh::Error) -> anyhow::Error {
     let text = error.to_string();
     anyhow::Error::msg(text.split(" at /").next().unwrap_or_default().to_owned())
+}
+
+/// A publisher of CDR commands, which go out at once or not at all.
+fn real_time_publisher(session: &Session, key: &str) -> Result<Publisher<'static>> {
+    (session.declare_publisher(key.to_owned()))
+        .encoding(Encoding::APPLICATION_CDR)
+        .priority(Priority::RealTime)
+        .congestion_control(CongestionControl::Drop)
+        .express(true)
+        .wait()
+        .map_err(zenoh_error)
 }
 
 async fn open(mode: &str, listen: &[String], connect: &[String]) -> Result<Session> {

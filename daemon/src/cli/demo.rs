@@ -7,10 +7,10 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{Output, headline, progress, shell_word};
-use super::run::{interrupted, new_session};
+use super::run::interrupted;
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
-use crate::config::{Config, DEFAULT_ENDPOINT};
+use crate::config::{Config, DEFAULT_ENDPOINT, RecordingConfig};
 use crate::control::supervisor::State;
 use crate::messages::{Command, Outcome, Status};
 use crate::onnx_runtime;
@@ -100,7 +100,7 @@ impl Operator {
     /// Ends early if somebody else stops the arm: nothing moves after a stop unless asked.
     async fn run_episodes(&mut self, trial: &Trial) -> Result<()> {
         for (episode, seed) in trial.episodes() {
-            let home = (episode > 1).then_some(Command::Home);
+            let home = (episode > 1).then_some(Command::Home { pose: None });
             for command in home
                 .into_iter()
                 .chain([Command::Start { seed: Some(seed) }])
@@ -157,9 +157,10 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
 
     let runtime = onnx_runtime::install_and_load()?;
     let session = || {
-        args.record
-            .as_deref()
-            .map_or_else(|| new_session(None), Session::open)
+        args.record.as_deref().map_or_else(
+            || Session::dated(&RecordingConfig::default().folder()?),
+            Session::open,
+        )
     };
     let daemon = Daemon::start(rig, bundle, &runtime, session).await?;
     let interrupted = interrupted()?;

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output; logs and progress go to standard error.
 
+mod check;
 mod demo;
 mod inspect;
 mod operate;
@@ -41,6 +42,10 @@ enum Action {
     Demo(demo::Args),
     /// Run the daemon for a rig
     Run(run::Args),
+    /// Try everything that a rig needs, without moving it
+    Check(run::Args),
+    /// List the RealSense cameras, with their USB speed and modes
+    Devices,
     /// Start an episode
     Start {
         /// Seeds the policy's noise and the simulator's scene [default: random]
@@ -52,7 +57,12 @@ enum Action {
     /// Brake the arms, and end the episode or the homing move
     Stop(operate::Target),
     /// Move slowly to the home pose, then open the grippers
-    Home(operate::Target),
+    Home {
+        /// Move to this named pose instead, and keep any grip
+        pose: Option<String>,
+        #[command(flatten)]
+        target: operate::Target,
+    },
     /// Clear a latched fault, without moving
     Recover(operate::Target),
     /// Show what the daemon is doing
@@ -121,9 +131,11 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
     match action {
         Action::Demo(args) => block_on(demo::run(args, output)),
         Action::Run(args) => block_on(run::run(args)),
+        Action::Check(args) => block_on(check::check(args, output)),
+        Action::Devices => check::devices(output),
         Action::Start { seed, target } => operate(target, Some(Command::Start { seed })),
         Action::Stop(target) => operate(target, Some(Command::Stop)),
-        Action::Home(target) => operate(target, Some(Command::Home)),
+        Action::Home { pose, target } => operate(target, Some(Command::Home { pose })),
         Action::Recover(target) => operate(target, Some(Command::Recover)),
         Action::Status(target) => operate(target, None),
         Action::Eval(args) => simulate::eval(args, output),

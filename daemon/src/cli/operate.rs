@@ -6,9 +6,10 @@ use super::output::{Output, headline, shell_word};
 use super::run::interrupted;
 use crate::bus::Client;
 use crate::config::DEFAULT_ENDPOINT;
-use crate::control::homing::AT_HOME;
+use crate::control::homing::arrived;
 use crate::control::supervisor::State;
 use crate::messages::{Command, Status};
+use crate::rig::HOME;
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -31,6 +32,12 @@ fn describe(status: &Status) -> String {
         "policy {} on {} at {} Hz, delay_ticks {}",
         status.policy, status.backend, status.rate_hz, status.delay_ticks
     ));
+    if status.dry_run {
+        lines.push("dry run: no command is sent".into());
+    }
+    if status.speed_scale < 1.0 {
+        lines.push(format!("limits are scaled by {}", status.speed_scale));
+    }
     if status.state == State::Running {
         lines.push(format!("episode {}, tick {}", status.episode, status.tick));
     } else if let Some(outcome) = &status.last_episode {
@@ -50,7 +57,7 @@ fn describe(status: &Status) -> String {
 pub async fn run(target: Target, command: Option<Command>, output: &Output) -> Result<()> {
     let client = Client::connect(&target.connect, target.robot.as_deref()).await?;
 
-    let status = match command {
+    let status = match command.clone() {
         None => client.status().await?,
         Some(Command::Stop) => client.stop().await?,
         Some(start @ Command::Start { .. }) => client.send(start).await?,
@@ -68,7 +75,9 @@ pub async fn run(target: Target, command: Option<Command>, output: &Output) -> R
 
     let reason = status.reason.as_deref().unwrap_or_default();
     match command {
-        Some(Command::Home) if reason != AT_HOME => bail!("the arm did not get home: {reason}"),
+        Some(Command::Home { pose }) if reason != arrived(pose.as_deref().unwrap_or(HOME)) => {
+            bail!("the arm did not get there: {reason}")
+        }
         Some(Command::Recover) if status.state == State::Fault => {
             bail!("the fault is back: {reason}")
         }

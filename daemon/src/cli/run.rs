@@ -16,6 +16,23 @@ pub struct Args {
     /// The rig's TOML file
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
+
+    /// Run episodes on live sensors, and send no command to any arm
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Tighten the velocity, acceleration and jerk limits to this share, from 0.01 to 1
+    #[arg(long, value_name = "SHARE")]
+    speed_scale: Option<f64>,
+}
+
+impl Args {
+    pub fn rig(&self) -> Result<Rig> {
+        let mut config = Config::read(&self.config)?;
+        config.safety.dry_run |= self.dry_run;
+        config.safety.speed_scale = self.speed_scale.unwrap_or(config.safety.speed_scale);
+        Ok(Rig::new(config)?)
+    }
 }
 
 /// Whether the process was started with SIGHUP ignored, as `nohup` does.
@@ -44,22 +61,17 @@ pub fn interrupted() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// A new session under `parent`, or else in the user's data folder.
-pub fn new_session(parent: Option<PathBuf>) -> Result<Session> {
-    match parent {
-        Some(parent) => Session::dated(&parent),
-        None => Session::dated(&onnx_runtime::data_dir()?.join("recordings")),
-    }
-}
-
 pub async fn run(args: Args) -> Result<()> {
-    let rig = Rig::new(Config::read(&args.config)?)?;
+    let rig = args.rig()?;
     let config = rig.config.clone();
     let bundle = config.open_bundle()?;
 
     let session = || {
-        let session = new_session(config.recording.dir.clone())
-            .map_err(|error| config.error("recording.dir", format!("{error:#}")))?;
+        let session = (config
+            .recording
+            .folder()
+            .and_then(|folder| Session::dated(&folder)))
+        .map_err(|error| config.error("recording.dir", format!("{error:#}")))?;
         tracing::info!("recording to {}", session.folder().display());
         Ok(session)
     };

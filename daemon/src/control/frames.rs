@@ -9,6 +9,31 @@ use super::beat::BACKLOG_LIMIT_S;
 /// How long a tick waits for a frame.
 const FRAME_WAIT_S: f64 = 0.15;
 
+/// A camera slower than this share of its setting is refused.
+const MIN_RATE_SHARE: f64 = 0.8;
+
+/// Frames a second, from the median interval so that one hiccup does not count.
+pub fn frame_rate(captured: impl Iterator<Item = Stamp> + Clone) -> Option<f64> {
+    let mut intervals: Vec<_> = captured
+        .clone()
+        .zip(captured.skip(1))
+        .map(|(a, b)| b.since(a))
+        .collect();
+    intervals.sort_by(f64::total_cmp);
+    intervals
+        .get(intervals.len() / 2)
+        .map(|median| 1.0 / median)
+}
+
+pub fn check_rate(measured: f64, fps: f64) -> Result<(), String> {
+    if measured >= MIN_RATE_SHARE * fps {
+        return Ok(());
+    }
+    Err(format!(
+        "it delivers {measured:.1} frames a second, not {fps:.0}; add light, fix its exposure, use a USB 3 port, or correct `fps`"
+    ))
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Choice<'a, F> {
     /// A better frame may still come.
@@ -45,6 +70,12 @@ impl<F> FrameHistory<F> {
 
     pub fn newest(&self) -> Option<Stamp> {
         self.frames.back().map(|(captured, _)| *captured)
+    }
+
+    /// Refuses a camera that has slowed down, as one does in dim light.
+    pub fn check_rate(&self) -> Result<(), String> {
+        let rate = frame_rate(self.frames.iter().map(|(captured, _)| *captured));
+        rate.map_or(Ok(()), |rate| check_rate(rate, 1.0 / self.frame_period))
     }
 
     /// Keeps a frame, unless it is one delivered again or is stamped in the future.

@@ -1,15 +1,12 @@
-//! The slow, straight move to the home pose. Grippers keep their grip until it is reached.
+//! The slow, straight move to a named pose. Grippers keep their grip, and open only at `home`.
 
 use tactus_drivers::motion::minimum_jerk;
 
 use super::joints::ArmReport;
 use super::{Action, End, LOOKAHEAD};
-use crate::rig::RigArm;
+use crate::rig::{HOME, RigArm};
 
 pub const HOMING_PERIOD_S: f64 = 0.05;
-
-/// The reason in the status after a homing move that arrived.
-pub const AT_HOME: &str = "at home";
 
 /// The highest joint speed, in rad/s, and the highest share of any of the rig's limits.
 const SPEED: f64 = 0.5;
@@ -24,19 +21,26 @@ const SETTLING_TICKS: u32 = 6;
 const HOME_TOLERANCE: f64 = 0.05;
 const OPEN_SHARE: f64 = 0.9;
 
+/// The reason in the status after a move that arrived.
+pub fn arrived(pose: &str) -> String {
+    format!("at {pose}")
+}
+
 pub struct Homing {
+    pose: String,
+    /// Each with the pose as its home, and with no gripper unless that is to open.
     arms: Vec<RigArm>,
     path: Vec<(f64, f64)>,
     move_ticks: u32,
     ticks_at_home: u32,
 }
 
-fn check_joints(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
+fn check_joints(key: &str, arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
     for (arm, report) in arms.iter().zip(reports) {
         for ((name, home), at) in arm.joints.iter().zip(&arm.home).zip(&report.measured) {
             if (at - home).abs() > HOME_TOLERANCE {
                 return Err(format!(
-                    "{name} is at {at:.3} rad, not at home, {home:.3} (arms.{}.home)",
+                    "{name} is at {at:.3} rad, not {home:.3} (arms.{}.{key})",
                     arm.name
                 ));
             }
@@ -47,7 +51,7 @@ fn check_joints(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
 
 /// Says which joint or gripper is away from home, if one is.
 pub fn check_at_home(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), String> {
-    check_joints(arms, reports)?;
+    check_joints(HOME, arms, reports)?;
     (arms.iter().zip(reports)).try_for_each(|(arm, report)| match (&arm.gripper, report.gripper) {
         (Some(name), Some((width, _))) if width < OPEN_SHARE * arm.gripper_width => {
             Err(format!("{name} is at {width:.3} m, not open"))
@@ -57,7 +61,15 @@ pub fn check_at_home(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), Stri
 }
 
 impl Homing {
-    pub fn new(arms: &[RigArm], reports: &[&ArmReport]) -> Self {
+    /// An arm that has no such pose stays where it is.
+    pub fn new(pose: &str, arms: &[RigArm], reports: &[&ArmReport]) -> Self {
+        let aimed = |(arm, report): (&RigArm, &&ArmReport)| RigArm {
+            home: arm.poses.get(pose).unwrap_or(&report.commanded).clone(),
+            gripper: arm.gripper.clone().filter(|_| pose == HOME),
+            ..arm.clone()
+        };
+        let arms: Vec<_> = arms.iter().zip(reports).map(aimed).collect();
+
         let mut path = Vec::new();
         let mut seconds: f64 = 0.3;
 
@@ -79,7 +91,8 @@ impl Homing {
         }
 
         Self {
-            arms: arms.to_vec(),
+            pose: pose.into(),
+            arms,
             path,
             move_ticks: (seconds / HOMING_PERIOD_S).ceil() as u32,
             ticks_at_home: 0,
@@ -93,9 +106,18 @@ impl Homing {
         reports: &[&ArmReport],
     ) -> Result<(Vec<String>, Vec<Action>), End> {
         let moved = tick > self.move_ticks;
-        match check_at_home(&self.arms, reports) {
+        let key = if self.pose == HOME {
+            HOME.into()
+        } else {
+            format!("poses.{}", self.pose)
+        };
+        let joints = check_joints(&key, &self.arms, reports);
+        match joints
+            .clone()
+            .and_then(|()| check_at_home(&self.arms, reports))
+        {
             Ok(()) if self.ticks_at_home == SETTLING_TICKS => {
-                return Err(End::Finished(AT_HOME.into()));
+                return Err(End::Finished(arrived(&self.pose)));
             }
             Ok(()) => self.ticks_at_home += u32::from(moved),
             Err(problem) if tick > self.move_ticks + ARRIVAL_TICKS => {
@@ -104,10 +126,10 @@ impl Homing {
             Err(_) => {}
         }
 
-        let arrived = moved && check_joints(&self.arms, reports).is_ok();
-        let (grippers, widths): (Vec<_>, Vec<_>) = (self.arms.iter().filter(|_| arrived))
-            .filter_map(|arm| Some((arm.gripper.clone()?, arm.gripper_width)))
-            .unzip();
+        let (grippers, widths): (Vec<_>, Vec<_>) =
+            (self.arms.iter().filter(|_| moved && joints.is_ok()))
+                .filter_map(|arm| Some((arm.gripper.clone()?, arm.gripper_width)))
+                .unzip();
         let names = self
             .arms
             .iter()
@@ -144,7 +166,7 @@ mod tests {
             ..ArmReport::default()
         };
 
-        let mut homing = Homing::new(&arms, &[&report]);
+        let mut homing = Homing::new(HOME, &arms, &[&report]);
         let end = (0..).find_map(|tick| match homing.step(tick, &[&report]) {
             Ok((names, _)) => {
                 assert_eq!(names, arms[0].joints);

@@ -9,6 +9,9 @@ use tactus_drivers::sim::Scene;
 
 use super::beat::BACKLOG_LIMIT_S;
 
+/// Servo cycles that are kept with a fault.
+const LEAD_UP: usize = 50;
+
 /// What a servo says after each cycle.
 #[derive(Clone, Debug, Default)]
 pub struct ArmReport {
@@ -18,8 +21,10 @@ pub struct ArmReport {
     /// The gripper's measured opening and its target, in metres.
     pub gripper: Option<(f64, f64)>,
     pub limited: bool,
-    /// The arm is still and follows no commands.
-    pub at_rest: bool,
+    /// The arm is under the servo's control: from the start of a motion until it is at rest again.
+    pub engaged: bool,
+    /// On the first cycle after a stop, the time of its setpoint.
+    pub braking_began: Option<Stamp>,
     pub fault: Option<MotionFault>,
     /// How many `recover` requests the servo has carried out.
     pub recoveries: u64,
@@ -79,6 +84,14 @@ impl JointHistory {
     /// Each arm's newest report.
     pub fn latest(&self) -> impl Iterator<Item = Option<&ArmReport>> {
         self.arms.iter().map(VecDeque::back)
+    }
+
+    /// An arm's reports that led up to its fault, or else its newest ones.
+    pub fn lead_up(&self, arm: usize) -> impl Iterator<Item = &ArmReport> {
+        let reports = &self.arms[arm];
+        let healthy = reports.iter().rposition(|report| report.fault.is_none());
+        let end = healthy.map_or(0, |last| (last + 2).min(reports.len()));
+        reports.range(end.saturating_sub(LEAD_UP)..end)
     }
 
     /// Interpolates to `instant`. `None` until every arm has reported at or after it.

@@ -5,4 +5,4 @@ mod operator;
 pub mod ros;
 
 pub use joint_command::{CommandTag, JointCommand};
-pub use operator::{Answer, Command, Outcome, Status};
+pub use operator::{Answer, Command, Outcome, ServoState, Status};

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tactus_drivers::clock::Stamp;
 
 use crate::control::supervisor::State;
 use crate::timings::Summary;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     Start { seed: Option<u64> },
     Stop,
-    Home,
+    Home { pose: Option<String> },
     Recover,
 }
 
@@ -20,6 +21,12 @@ pub enum Command {
 #[serde(deny_unknown_fields)]
 struct StartOptions {
     seed: Option<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HomeOptions {
+    pose: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -46,13 +53,14 @@ impl Command {
         match self {
             Self::Start { .. } => "start",
             Self::Stop => "stop",
-            Self::Home => "home",
+            Self::Home { .. } => "home",
             Self::Recover => "recover",
         }
     }
 
     pub fn payload(&self) -> String {
-        match *self {
+        match self.clone() {
+            Self::Home { pose } => serde_json::json!(HomeOptions { pose }).to_string(),
             Self::Start { seed } => serde_json::json!(StartOptions { seed }).to_string(),
             _ => String::new(),
         }
@@ -67,7 +75,7 @@ impl Command {
                 Self::MAX_PAYLOAD_BYTES
             )),
             "start" => options(name, payload).map(|StartOptions { seed }| Self::Start { seed }),
-            "home" => options(name, payload).map(|NoOptions {}| Self::Home),
+            "home" => options(name, payload).map(|HomeOptions { pose }| Self::Home { pose }),
             "recover" => options(name, payload).map(|NoOptions {}| Self::Recover),
             _ => Err(format!(
                 "there is no command `{name}`; use start, stop, home or recover"
@@ -105,6 +113,13 @@ pub struct Status {
     pub rate_hz: f64,
     pub delay_ticks: u32,
     pub real_time_priority: bool,
+    pub memory_locked: bool,
+    pub dry_run: bool,
+    pub speed_scale: f64,
+    /// When the first braking setpoint of the last stop was sent.
+    pub braked_at_ns: Option<Stamp>,
+    /// What led up to the latched fault.
+    pub last_states: Vec<ServoState>,
     /// The latest tick's and plan's times.
     pub tick_ms: f64,
     pub plan_ms: f64,
@@ -141,6 +156,17 @@ pub struct Outcome {
     pub tick: Summary,
     pub plan: Summary,
     pub recording: Option<PathBuf>,
+    /// What led up to the fault, if there was one.
+    pub last_states: Vec<ServoState>,
+}
+
+/// One cycle of one arm.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServoState {
+    pub arm: String,
+    pub at_ns: Stamp,
+    pub measured: Vec<f64>,
+    pub commanded: Vec<f64>,
 }
 
 #[cfg(test)]
@@ -153,7 +179,9 @@ mod tests {
         for command in [
             start(None),
             start(Some(u64::MAX)),
-            Command::Home,
+            Command::Home {
+                pose: Some("park".into()),
+            },
             Command::Recover,
         ] {
             assert_eq!(

@@ -181,6 +181,26 @@ pub struct Image {
     pub data: Vec<u8>,
 }
 
+impl Image {
+    /// An image with no padding between its rows.
+    pub fn packed(
+        header: Header,
+        [width, height]: [u32; 2],
+        encoding: &str,
+        data: Vec<u8>,
+    ) -> Self {
+        Self {
+            header,
+            height,
+            width,
+            encoding: encoding.into(),
+            is_bigendian: 0,
+            step: data.len() as u32 / height.max(1),
+            data,
+        }
+    }
+}
+
 impl Message for Image {
     const NAME: &str = "sensor_msgs/msg/Image";
     const FIELDS: &str = "std_msgs/Header header\nuint32 height\nuint32 width\nstring encoding\n\

@@ -11,8 +11,10 @@ pub use session::Session;
 pub use writer::Writer;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::sim::Task;
 use tactus_models::CameraSpec;
@@ -31,6 +33,7 @@ const JSON_KEY: &str = "json";
 
 mod topic {
     pub const CAMERA: &str = "/camera/";
+    pub const DEPTH: &str = "/depth/";
     pub const JOINT_STATES: &str = "/joint_states";
     pub const JOINT_SETPOINTS: &str = "/joint_setpoints";
     pub const JOINT_COMMANDS: &str = "/joint_commands";
@@ -49,6 +52,10 @@ pub struct Header {
     pub seed: u64,
     pub task: Option<Task>,
     pub rate_hz: f64,
+    /// Below 1 if the limits were tightened for a first run.
+    pub speed_scale: f64,
+    /// No command was sent.
+    pub dry_run: bool,
     /// In the order of the joint states.
     pub joints: Vec<Joint>,
     /// In the order of the actions.
@@ -86,6 +93,8 @@ pub struct Picture {
     pub captured: Stamp,
     pub reused: bool,
     pub rgb: Vec<u8>,
+    /// The frame that this was made from, if that has a depth image to record.
+    pub with_depth: Option<Arc<Frame>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -125,7 +134,7 @@ pub struct TickRecord {
     pub observation: Observation,
     pub response: Response,
     pub times: TickTimes,
-    /// The response's command never left, because it had expired.
+    /// The response's command never left, because it had expired or this is a dry run.
     pub command_dropped: bool,
 }
 
@@ -136,7 +145,9 @@ impl Header {
             format: FORMAT,
             episode: 0,
             seed: 0,
-            task: Some(rig.config.sim.task),
+            task: rig.task(),
+            speed_scale: rig.config.safety.speed_scale,
+            dry_run: rig.config.safety.dry_run,
             rate_hz,
             joints: rig.joints(),
             action_names: rig.joint_names(),

@@ -183,6 +183,7 @@ impl Reader {
                 captured: Stamp(image.header.stamp.nanos()),
                 reused,
                 rgb: image.data,
+                with_depth: None,
             });
         }
 

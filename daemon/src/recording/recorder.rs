@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, Sender, bounded};
 
 use super::{Header, Session, TickRecord, Writer};
+use crate::config::Stall;
 use crate::messages::Outcome;
 
 /// Ticks that may wait for the disk. Any more are left out, and declared as a gap.
@@ -35,17 +36,19 @@ pub struct Take {
 }
 
 impl Job {
-    fn write(self) -> Result<()> {
+    fn write(self, stall: Option<Stall>) -> Result<()> {
         let mut writer = Writer::create(&self.path, self.header)?;
-        self.ticks
-            .iter()
-            .try_for_each(|record| writer.write(record))?;
+        for record in &self.ticks {
+            std::thread::sleep(Stall::on(stall, record.tick));
+            writer.write(record)?;
+        }
         writer.finish(&self.outcome.recv().context("the episode had no outcome")?)
     }
 }
 
 impl Recorder {
-    pub fn spawn(session: Session) -> Result<Self> {
+    /// `stall` is for `sim.inject`.
+    pub fn spawn(session: Session, stall: Option<Stall>) -> Result<Self> {
         let (jobs, queued) = bounded::<Job>(BACKLOG_EPISODES);
         let (failed, errors) = bounded(BACKLOG_EPISODES);
 
@@ -54,7 +57,7 @@ impl Recorder {
             .spawn(move || {
                 for job in queued {
                     let path = job.path.clone();
-                    if let Err(error) = job.write() {
+                    if let Err(error) = job.write(stall) {
                         let message = format!("{} is incomplete: {error:#}", path.display());
                         failed.try_send(message).ok();
                     }

@@ -127,16 +127,23 @@ impl Writer {
             .map(|picture| picture.reused)
             .collect();
         for (camera, picture) in self.header.cameras.iter().zip(observation.pictures) {
-            let image = ros::Image {
-                header: ros::Header::new(picture.captured, &camera.name),
-                height: camera.size[1],
-                width: camera.size[0],
-                encoding: "rgb8".into(),
-                is_bigendian: 0,
-                step: camera.size[0] * 3,
-                data: picture.rgb,
-            };
+            let header = ros::Header::new(picture.captured, &camera.name);
+            let image = ros::Image::packed(header.clone(), camera.size, "rgb8", picture.rgb);
             out.message(&format!("{}{}", topic::CAMERA, camera.name), &image)?;
+
+            if let Some(depth) = picture
+                .with_depth
+                .as_ref()
+                .and_then(|frame| frame.depth.as_ref())
+            {
+                let bytes = depth
+                    .millimetres
+                    .iter()
+                    .flat_map(|mm| mm.to_le_bytes())
+                    .collect();
+                let image = ros::Image::packed(header, depth.size, "16UC1", bytes);
+                out.message(&format!("{}{}", topic::DEPTH, camera.name), &image)?;
+            }
         }
 
         for (topic, position) in [

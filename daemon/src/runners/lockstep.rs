@@ -8,7 +8,7 @@ use tactus_drivers::clock::Stamp;
 use tactus_drivers::sim::{Expert, Pace, Scene, render};
 use tactus_models::{Manifest, Policy, Preparer};
 
-use super::arm::{ArmSide, GripperLoop};
+use super::arm::{ArmSide, GripperLoop, simulated};
 use super::stepper::{Stepper, model_fault};
 use super::tally::{Tally, decided};
 use crate::control::beat::Beat;
@@ -20,7 +20,7 @@ use crate::messages::{JointCommand, Outcome};
 use crate::recording::{
     Header, Observation, Picture, Response, Session, TickRecord, TickTimes, Writer,
 };
-use crate::rig::Rig;
+use crate::rig::{CameraDriver, Rig};
 
 const BOOT: &str = "lock-step";
 
@@ -39,7 +39,9 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn new(rig: &'a Rig, header: &'a Header) -> Result<Self> {
-        let arms = ArmSide::open(rig, BOOT, Pace::LockStep(Stamp(0)), header.seed)?;
+        let arms = ArmSide::new(rig, BOOT, |arm| {
+            simulated(arm, Pace::LockStep(Stamp(0)), header.seed)
+        })?;
         arms.gate.open(1, arms.gate.stops());
 
         Ok(Self {
@@ -71,11 +73,18 @@ impl<'a> World<'a> {
 
         let mut pictures = Vec::new();
         for (spec, preparer) in self.header.cameras.iter().zip(&mut self.preparers) {
-            let camera = &self.rig.config.cameras[&spec.name];
-            let frame = render(&self.scene, camera.view, camera.size);
+            let camera = &self.rig.cameras[&spec.name];
+            let CameraDriver::Sim(view) = camera.driver else {
+                return Err(End::Fault(format!(
+                    "cameras.{} is not simulated",
+                    spec.name
+                )));
+            };
+            let frame = render(&self.scene, view, camera.size);
             pictures.push(Picture {
                 captured: instant,
                 reused: false,
+                with_depth: None,
                 rgb: preparer.prepare(camera.size, &frame).map_err(model_fault)?,
             });
         }

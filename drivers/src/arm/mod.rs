@@ -54,6 +54,11 @@ pub trait Arm {
     /// so it must take about a period even when it fails.
     fn read(&mut self) -> Result<ArmState, DeviceError>;
 
+    /// A fault that leaves the arm under control, so that the servo can still brake it.
+    fn trouble(&self) -> Option<DeviceError> {
+        None
+    }
+
     /// Takes control of the arm at rest. Returns the position that setpoints must start from.
     fn engage(&mut self) -> Result<Joints, DeviceError>;
 

@@ -3,7 +3,7 @@
 use crate::arm::DeviceError;
 use crate::clock::Stamp;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Frame {
     /// When the light was captured, not when the frame arrived.
     pub captured: Stamp,
@@ -23,7 +23,7 @@ pub struct Depth {
 }
 
 /// A colour camera. It has a thread to itself, and nothing else ever waits for that thread.
-pub trait Camera: Send {
+pub trait Camera {
     /// Waits for the next frame that it has not delivered before. After an error, later calls try to
     /// find the camera again.
     fn next_frame(&mut self) -> Result<Frame, DeviceError>;

@@ -83,6 +83,9 @@ impl Drive {
             Some(Err(error)) => self.servo.latch(MotionFault::Device(error)),
             None => {}
         }
+        if let Some(error) = self.arm.trouble() {
+            self.servo.latch(MotionFault::Device(error));
+        }
     }
 
     /// Sends this cycle's setpoint. `active` says whether a motion is running, and `trajectory` is
@@ -93,8 +96,13 @@ impl Drive {
             if active {
                 self.engage(trajectory);
             }
+            let position = if self.engaged {
+                self.servo.position()
+            } else {
+                self.state.position.clone()
+            };
             return Setpoint {
-                position: self.state.position.clone(),
+                position,
                 gripper: None,
                 limited: false,
                 moving: false,

@@ -147,7 +147,7 @@ impl Servo {
         if !stepped {
             self.brake();
         }
-        let position: Joints = self.commanded.iter().map(|joint| joint.position).collect();
+        let position = self.position();
         if self.reference.is_some() {
             self.watch_limiting(&position);
         } else {
@@ -160,6 +160,11 @@ impl Servo {
             limited,
             moving: self.moving(),
         }
+    }
+
+    /// The last setpoint.
+    pub fn position(&self) -> Joints {
+        self.commanded.iter().map(|joint| joint.position).collect()
     }
 
     pub fn moving(&self) -> bool {
@@ -216,7 +221,7 @@ impl Servo {
     }
 
     fn watch_following(&mut self, measured: &Joints) {
-        let commanded: Joints = self.commanded.iter().map(|joint| joint.position).collect();
+        let commanded = self.position();
         let (joint, gap) = widest_gap(&commanded, measured);
         let tolerances = self.envelope.tolerances;
         self.off_setpoint_for = self.accrue(self.off_setpoint_for, gap, tolerances.following_rad);

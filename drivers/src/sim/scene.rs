@@ -77,6 +77,15 @@ impl Scene {
         }
     }
 
+    /// Draws and follows another arm than the Franka.
+    pub fn with_arm(self, kinematics: &Kinematics, joints: &Joints) -> Self {
+        Self {
+            kinematics: kinematics.clone(),
+            joints: joints.clone(),
+            ..self
+        }
+    }
+
     pub fn follow(&mut self, now: Stamp, joints: &Joints, gripper_width: f64) {
         let tip = self.kinematics.tool(joints).translation.vector;
         let offset = self.block.centre - tip;

@@ -2,25 +2,28 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crossbeam::atomic::AtomicCell;
 
-use tactus_drivers::arm::{Arm, ArmState, DeviceError, Gripper};
+use tactus_drivers::arm::{DeviceError, Devices, Gripper};
 use tactus_drivers::clock::Stamp;
-use tactus_drivers::motion::{MotionFault, Servo, Trajectory};
+use tactus_drivers::motion::{Drive, MotionFault, Trajectory};
 
-use super::{Devices, Gate};
+use super::Gate;
 use crate::control::joints::ArmReport;
 use crate::rig::RigArm;
 use crate::tap::{Source, Tap, tap};
 
-const _: () = assert!(AtomicCell::<f64>::is_lock_free());
+const _: () = assert!(AtomicCell::<f64>::is_lock_free() && AtomicCell::<Stamp>::is_lock_free());
 
 /// Commands that may wait for the servo. It takes only the newest.
 const COMMAND_BACKLOG: usize = 16;
 
 /// Policies often ask a gripper for a little more than its range. This much is not reported.
 const GRIPPER_SLACK_M: f64 = 0.005;
+
+/// A policy must not go on reading a width that has stopped changing.
+const GRIPPER_HUNG_AFTER_S: f64 = 2.0;
 
 /// A command's sequence number, and one arm's part of it.
 pub(super) type ArmCommand = (u64, Trajectory);
@@ -30,20 +33,28 @@ struct GripperCells {
     /// NaN means hold.
     target: AtomicCell<f64>,
     width: AtomicCell<f64>,
+    /// When the gripper's thread last began a cycle.
+    alive_at: AtomicCell<Stamp>,
 }
 
 /// The servo's end of a gripper.
 struct GripperLink {
     cells: Arc<GripperCells>,
     errors: Tap<DeviceError>,
+    hung: DeviceError,
     widest: f64,
     last_target: f64,
 }
 
+/// The place where one arm's devices plug in. It can be taken to the thread that opens them.
+pub struct Port {
+    pub arm: RigArm,
+    gate: Arc<Gate>,
+    commands: Tap<ArmCommand>,
+}
+
 pub struct ServoLoop {
-    arm: Box<dyn Arm>,
-    servo: Servo,
-    state: ArmState,
+    drive: Drive,
     gate: Arc<Gate>,
     commands: Tap<ArmCommand>,
     gripper: Option<GripperLink>,
@@ -58,66 +69,74 @@ pub struct GripperLoop {
     sent: Option<f64>,
 }
 
-fn read(arm: &mut dyn Arm) -> Result<ArmState, DeviceError> {
-    let state = arm.read()?;
-    if state.position.iter().all(|position| position.is_finite()) {
-        Ok(state)
-    } else {
-        Err(DeviceError(
-            "it reports a position that is not a finite number",
-        ))
+impl Port {
+    pub(super) fn new(arm: RigArm, gate: Arc<Gate>) -> (Source<ArmCommand>, Self) {
+        let (sender, commands) = tap(COMMAND_BACKLOG);
+        (
+            sender,
+            Self {
+                arm,
+                gate,
+                commands,
+            },
+        )
+    }
+
+    pub fn connect(self, (arm, gripper): Devices) -> Result<(ServoLoop, Option<GripperLoop>)> {
+        let drive = Drive::new(arm, self.arm.envelope)?;
+
+        let connect_gripper = |mut gripper: Box<dyn Gripper>| -> Result<_> {
+            let width = measure(gripper.as_mut(), drive.state().at)?;
+            let cells = Arc::new(GripperCells {
+                target: AtomicCell::new(f64::NAN),
+                width: AtomicCell::new(width),
+                alive_at: AtomicCell::new(drive.state().at),
+            });
+            let (report, errors) = tap(1);
+
+            let link = GripperLink {
+                cells: cells.clone(),
+                errors,
+                hung: DeviceError::new("its gripper does not answer; check its connection"),
+                widest: self.arm.gripper_width,
+                last_target: width,
+            };
+            Ok((
+                link,
+                GripperLoop {
+                    gripper,
+                    cells,
+                    errors: report,
+                    sent: None,
+                },
+            ))
+        };
+        let (link, gripper) = gripper.map(connect_gripper).transpose()?.unzip();
+
+        let servo = ServoLoop {
+            drive,
+            gate: self.gate,
+            commands: self.commands,
+            gripper: link,
+            opening: None,
+            recoveries: 0,
+        };
+        Ok((servo, gripper))
     }
 }
 
-pub(super) fn connect(
-    rig_arm: &RigArm,
-    (mut arm, gripper): Devices,
-    gate: Arc<Gate>,
-) -> Result<(Source<ArmCommand>, ServoLoop, Option<GripperLoop>)> {
-    let context = || format!("cannot read arms.{}", rig_arm.name);
-    let state = read(arm.as_mut()).with_context(context)?;
-
-    let connect_gripper = |mut gripper: Box<dyn Gripper>| -> Result<_> {
-        let width = gripper.width(state.at).with_context(context)?;
-        let cells = Arc::new(GripperCells {
-            target: AtomicCell::new(f64::NAN),
-            width: AtomicCell::new(width),
-        });
-        let (report, errors) = tap(1);
-
-        let link = GripperLink {
-            cells: cells.clone(),
-            errors,
-            widest: rig_arm.gripper_width,
-            last_target: width,
-        };
-        Ok((
-            link,
-            GripperLoop {
-                gripper,
-                cells,
-                errors: report,
-                sent: None,
-            },
-        ))
-    };
-    let (link, gripper) = gripper.map(connect_gripper).transpose()?.unzip();
-
-    let (sender, commands) = tap(COMMAND_BACKLOG);
-    let servo = ServoLoop {
-        servo: Servo::new(rig_arm.envelope.clone(), arm.period(), &state.position),
-        arm,
-        state,
-        gate,
-        commands,
-        gripper: link,
-        opening: None,
-        recoveries: 0,
-    };
-    Ok((sender, servo, gripper))
+fn measure(gripper: &mut dyn Gripper, now: Stamp) -> Result<f64, DeviceError> {
+    Some(gripper.width(now)?)
+        .filter(|width| width.is_finite())
+        .ok_or_else(|| DeviceError::new("its gripper reports a width that is not a finite number"))
 }
 
 impl GripperLink {
+    fn error(&mut self, now: Stamp) -> Option<DeviceError> {
+        let hung = now.since(self.cells.alive_at.load()) > GRIPPER_HUNG_AFTER_S;
+        (self.errors.drain().last()).or_else(|| hung.then(|| self.hung.clone()))
+    }
+
     /// Passes a target on within the gripper's range, and says whether that limited it.
     fn set(&mut self, asked: Option<f64>) -> bool {
         let target = asked.map(|width| width.clamp(0.0, self.widest));
@@ -128,83 +147,60 @@ impl GripperLink {
 }
 
 impl ServoLoop {
+    pub fn describe(&self) -> String {
+        self.drive.describe()
+    }
+
     /// The instant of the last cycle.
     pub fn at(&self) -> Stamp {
-        self.state.at
+        self.drive.state().at
     }
 
     /// Waits for the arm, then sends it one setpoint. Nothing here allocates, logs or locks.
     pub fn cycle(&mut self) -> ArmReport {
-        // The device recovers first, so that the servo then rests where the arm is now.
         let asked = self.gate.recoveries();
-        let recovering = asked != self.recoveries && !self.servo.moving();
-        let faulted = self.servo.fault().is_some();
-        let cleared = if recovering && faulted {
-            self.arm.recover()
-        } else {
-            Ok(())
-        };
-
-        match read(self.arm.as_mut()).and_then(|state| cleared.map(|()| state)) {
-            Ok(state) => {
-                self.state = state;
-                if recovering && faulted {
-                    self.servo.recover(&self.state.position);
-                }
-            }
-            Err(error) => {
-                self.state.at = self.state.at.plus(self.arm.period());
-                self.servo.latch(MotionFault::Device(error));
-            }
-        }
-        if recovering {
+        if asked != self.recoveries && self.drive.recover() {
             self.recoveries = asked;
         }
-        if let Some(error) = self
-            .gripper
-            .as_mut()
-            .and_then(|link| link.errors.drain().last())
-        {
-            self.servo.latch(MotionFault::Device(error));
-        }
-        self.take_command();
 
-        let setpoint = self.servo.step(self.state.at, &self.state.position);
-        if let Err(error) = self.arm.write(&setpoint.position) {
-            self.servo.latch(MotionFault::Device(error));
+        self.drive.wait();
+        let now = self.at();
+        if let Some(error) = self.gripper.as_mut().and_then(|link| link.error(now)) {
+            self.drive.latch(MotionFault::Device(error));
         }
+
+        // The command is taken first: the gate opens before one is sent, so it is then seen open.
+        let command = self.commands.drain().last();
+        let opening = self.gate.opening();
+        let stopped = self.opening.is_some() && opening != self.opening;
+        self.opening = opening;
+        if stopped {
+            self.drive.stop();
+        }
+
+        let current = (command.as_ref())
+            .filter(|(sequence, _)| opening.is_some_and(|first| *sequence >= first));
+        let setpoint = self
+            .drive
+            .step(opening.is_some(), current.map(|(_, trajectory)| trajectory));
         let gripper_limited =
             (self.gripper.as_mut()).is_some_and(|link| link.set(setpoint.gripper));
-        if self.servo.fault().is_some() {
+
+        let fault = self.drive.fault();
+        if fault.is_some() {
             self.gate.close();
         }
-
         ArmReport {
-            at: self.state.at,
-            measured: self.state.position.clone(),
+            at: now,
+            measured: self.drive.state().position.clone(),
             commanded: setpoint.position,
             gripper: (self.gripper.as_ref())
                 .map(|link| (link.cells.width.load(), link.last_target)),
             limited: setpoint.limited || gripper_limited,
-            at_rest: !setpoint.moving && self.opening.is_none(),
-            fault: self.servo.fault(),
+            engaged: self.drive.engaged(),
+            braking_began: stopped.then_some(now),
+            fault,
             recoveries: self.recoveries,
-        }
-    }
-
-    fn take_command(&mut self) {
-        // The command is taken first: the gate opens before one is sent, so it is then seen open.
-        let command = self.commands.drain().last();
-        let opening = self.gate.opening();
-        if opening != self.opening {
-            self.opening = opening;
-            self.servo.stop();
-        }
-
-        if let (Some((sequence, trajectory)), Some(first)) = (command, opening)
-            && sequence >= first
-        {
-            self.servo.follow(self.state.at, &trajectory);
         }
     }
 }
@@ -213,16 +209,19 @@ impl GripperLoop {
     pub const PERIOD_S: f64 = 0.01;
 
     pub fn cycle(&mut self, now: Stamp) {
+        self.cells.alive_at.store(now);
         if let Err(error) = self.try_cycle(now) {
             self.errors.try_push(error);
         }
     }
 
     fn try_cycle(&mut self, now: Stamp) -> Result<(), DeviceError> {
-        self.cells.width.store(self.gripper.width(now)?);
+        self.cells.width.store(measure(self.gripper.as_mut(), now)?);
 
         let target = Some(self.cells.target.load()).filter(|width| !width.is_nan());
+        // A move that failed may still have begun, so it too is followed by a hold.
         if target != self.sent {
+            self.sent = target.or(self.sent);
             match target {
                 Some(width) => self.gripper.move_to(width)?,
                 None => self.gripper.hold()?,

@@ -6,20 +6,37 @@ mod loops;
 
 pub use gate::Gate;
 pub use inlet::Inlet;
-pub use loops::{GripperLoop, ServoLoop};
+pub use loops::{GripperLoop, Port, ServoLoop};
 
 use std::sync::Arc;
 
 use anyhow::Result;
-use tactus_drivers::arm::{Arm, Gripper};
+use tactus_drivers::arm::Devices;
 use tactus_drivers::sim::{Pace, SimArm, SimGripper};
 
-use crate::config::DeviceKind;
 use crate::rig::{Rig, RigArm};
 
-pub type Devices = (Box<dyn Arm>, Option<Box<dyn Gripper>>);
+/// The way from a joint command to each arm, before the devices are there.
+pub fn wire(rig: &Rig, boot: &str) -> (Arc<Gate>, Inlet, Vec<Port>) {
+    let gate = Arc::new(Gate::default());
+    let (queues, ports) = (rig.arms.iter())
+        .map(|arm| {
+            let (queue, port) = Port::new(arm.clone(), gate.clone());
+            ((arm.clone(), queue), port)
+        })
+        .unzip();
+    (gate, Inlet::new(boot, queues), ports)
+}
 
-/// Everything between a joint command and the devices. There is no other way to an arm.
+/// A simulated arm at home, with its gripper open. `seed` picks its lag.
+pub fn simulated(arm: &RigArm, pace: Pace, seed: u64) -> Devices {
+    (
+        Box::new(SimArm::new(arm.home.clone(), pace, seed)),
+        (arm.gripper.as_ref()).map(|_| Box::new(SimGripper::new(arm.gripper_width)) as _),
+    )
+}
+
+/// The whole arm side on the caller's thread.
 pub struct ArmSide {
     pub gate: Arc<Gate>,
     pub inlet: Inlet,
@@ -28,30 +45,18 @@ pub struct ArmSide {
 }
 
 impl ArmSide {
-    /// Opens the rig's devices. Simulated ones start at home, and `seed` picks their lag.
-    pub fn open(rig: &Rig, boot: &str, pace: Pace, seed: u64) -> Result<Self> {
-        Self::with_devices(rig, boot, |arm| match rig.config.arms[&arm.name].kind {
-            DeviceKind::Sim => (
-                Box::new(SimArm::new(arm.home.clone(), pace, seed)),
-                (arm.gripper.as_ref()).map(|_| Box::new(SimGripper::new(arm.gripper_width)) as _),
-            ),
-        })
-    }
-
-    pub fn with_devices(rig: &Rig, boot: &str, open: impl Fn(&RigArm) -> Devices) -> Result<Self> {
-        let gate = Arc::new(Gate::default());
-        let (mut queues, mut servos, mut grippers) = (Vec::new(), Vec::new(), Vec::new());
-
-        for arm in &rig.arms {
-            let (queue, servo, gripper) = loops::connect(arm, open(arm), gate.clone())?;
-            queues.push((arm.clone(), queue));
+    pub fn new(rig: &Rig, boot: &str, open: impl Fn(&RigArm) -> Devices) -> Result<Self> {
+        let (gate, inlet, ports) = wire(rig, boot);
+        let (mut servos, mut grippers) = (Vec::new(), Vec::new());
+        for port in ports {
+            let devices = open(&port.arm);
+            let (servo, gripper) = port.connect(devices)?;
             servos.push(servo);
             grippers.extend(gripper);
         }
-
         Ok(Self {
-            inlet: Inlet::new(boot, queues),
             gate,
+            inlet,
             servos,
             grippers,
         })

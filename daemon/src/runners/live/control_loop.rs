@@ -2,6 +2,7 @@
 //!
 //! It never calls Zenoh, writes a file or logs. Everything leaves through queues.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -16,18 +17,18 @@ use super::running::{Brain, Running};
 use super::senses::Senses;
 use crate::bus::Request;
 use crate::control::End;
-use crate::control::homing::{Homing, check_at_home};
-use crate::control::supervisor::Supervisor;
+use crate::control::homing::check_at_home;
+use crate::control::supervisor::{State, Supervisor};
 use crate::messages::{Answer, Command, Status};
 use crate::recording::{Header, Recorder};
-use crate::rig::Rig;
+use crate::rig::{HOME, Rig};
 use crate::tap::Source;
 
 /// The longest sleep, and the shortest, which is how often an overdue tick looks again.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 const SHORTEST_NAP: Duration = Duration::from_micros(200);
 const STATUS_EVERY_S: f64 = 0.2;
-const DEVICE_PATIENCE_S: f64 = 5.0;
+const DEVICE_PATIENCE_S: f64 = 10.0;
 
 pub struct Parts {
     pub rig: Rig,
@@ -36,7 +37,7 @@ pub struct Parts {
     pub brain: Brain,
     pub outlet: Outlet,
     pub recorder: Recorder,
-    pub referee: Referee,
+    pub referee: Option<Referee>,
     pub requests: Receiver<Request>,
     pub statuses: Source<Status>,
     pub status: Status,
@@ -56,6 +57,8 @@ pub struct ControlLoop {
     /// When the last motion ended. Only later reports can show that the arms are at rest.
     ended_at: Stamp,
     at_rest: bool,
+    /// Until then an arm may be silent, because its driver is reconnecting.
+    recovering_until: Stamp,
     status_at: Stamp,
 }
 
@@ -68,6 +71,7 @@ impl ControlLoop {
             stops: 0,
             ended_at: Stamp::default(),
             at_rest: true,
+            recovering_until: Stamp::default(),
             status_at: Stamp::default(),
         }
     }
@@ -127,7 +131,12 @@ impl ControlLoop {
             ..
         } = &self.parts;
 
-        let fault = senses.arms(now).and_then(|reports| {
+        let reports = senses.arms(now);
+        if reports.is_err() && now < self.recovering_until {
+            return;
+        }
+
+        let fault = reports.and_then(|reports| {
             let recovered = reports
                 .iter()
                 .all(|report| report.recoveries == outlet.gate.recoveries());
@@ -135,16 +144,17 @@ impl ControlLoop {
                 && self.motion.is_none()
                 && reports
                     .iter()
-                    .all(|report| report.at_rest && report.at > self.ended_at);
+                    .all(|report| !report.engaged && report.at > self.ended_at);
 
             let faults = (reports.iter().zip(&rig.arms).filter(|_| recovered))
-                .filter_map(|(report, arm)| report.fault.map(|fault| arm.describe(&fault)));
+                .filter_map(|(report, arm)| report.fault.as_ref().map(|fault| arm.describe(fault)));
             faults.take(1).try_for_each(Err)
         });
 
         if let Err(reason) = fault {
             self.end(&End::Fault(reason));
         } else if self.at_rest {
+            self.recovering_until = now;
             self.supervisor.at_rest();
         }
         self.notice_stop();
@@ -162,7 +172,7 @@ impl ControlLoop {
             Some(Motion::Homing(homing)) => {
                 let reports = self.parts.senses.arms(now).map_err(End::Fault)?;
                 homing
-                    .advance(&mut self.parts.outlet, &reports, now)
+                    .advance(&mut self.parts.outlet, &self.parts.rig.arms, &reports, now)
                     .map(|()| false)
             }
             None => Ok(false),
@@ -171,6 +181,9 @@ impl ControlLoop {
 
     fn end(&mut self, end: &End) {
         self.parts.outlet.gate.close();
+        if matches!(end, End::Fault(_)) && self.supervisor.state() != State::Fault {
+            self.parts.status.last_states = self.parts.senses.last_states();
+        }
         self.supervisor.end(end);
 
         let Some(motion) = self.motion.take() else {
@@ -180,7 +193,8 @@ impl ControlLoop {
         self.at_rest = false;
         if let Motion::Episode(running) = motion {
             let max_steps = self.parts.brain.manifest.timing.max_steps;
-            self.parts.status.last_episode = Some(running.finish(end, max_steps));
+            let last_states = self.parts.status.last_states.clone();
+            self.parts.status.last_episode = Some(running.finish(end, max_steps, last_states));
         }
     }
 
@@ -195,8 +209,8 @@ impl ControlLoop {
             Ok(Command::Stop) => Ok(()),
             Ok(_) if closing => Err("the daemon is shutting down".into()),
             Ok(Command::Start { seed }) => self.start(seed, request.stops, now),
-            Ok(Command::Home) => self.home(request.stops, now),
-            Ok(Command::Recover) => self.recover(),
+            Ok(Command::Home { pose }) => self.home(pose.unwrap_or(HOME.into()), request.stops),
+            Ok(Command::Recover) => self.recover(now),
             Err(refusal) => Err(refusal),
         };
 
@@ -215,8 +229,10 @@ impl ControlLoop {
         self.supervisor.check_idle()?;
         parts.senses.check_cameras(now)?;
         parts.recorder.check_ready()?;
-        check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)
-            .map_err(|problem| format!("{problem}; send `home` first"))?;
+        if !parts.outlet.dry_run {
+            check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)
+                .map_err(|problem| format!("{problem}; send `home` first"))?;
+        }
 
         parts.outlet.open(stops)?;
         // Short enough to type, and exact in any JSON reader.
@@ -226,18 +242,32 @@ impl ControlLoop {
         self.supervisor.begin_episode()
     }
 
-    fn home(&mut self, stops: u64, now: Stamp) -> Result<(), String> {
+    fn home(&mut self, pose: String, stops: u64) -> Result<(), String> {
         self.supervisor.check_idle()?;
-        let path = Homing::new(&self.parts.rig.arms, &self.parts.senses.arms(now)?);
+        if self.parts.outlet.dry_run {
+            return Err("this is a dry run, in which nothing moves".into());
+        }
+        let known: BTreeSet<_> = self
+            .parts
+            .rig
+            .arms
+            .iter()
+            .flat_map(|arm| arm.poses.keys())
+            .collect();
+        if !known.contains(&pose) {
+            return Err(format!("no arm has a pose `{pose}`; there is {known:?}"));
+        }
 
         self.parts.outlet.open(stops)?;
-        (self.motion, self.stops) = (Some(Motion::Homing(GoingHome::begin(path, now))), stops);
+        (self.motion, self.stops) = (Some(Motion::Homing(GoingHome::new(pose))), stops);
         self.supervisor.begin_homing()
     }
 
-    fn recover(&mut self) -> Result<(), String> {
+    fn recover(&mut self, now: Stamp) -> Result<(), String> {
         if self.supervisor.recover()? {
             self.parts.outlet.gate.request_recovery();
+            self.parts.status.last_states.clear();
+            self.recovering_until = now.plus(DEVICE_PATIENCE_S);
         }
         Ok(())
     }
@@ -250,6 +280,7 @@ impl ControlLoop {
 
         let status = &mut self.parts.status;
         status.revision += 1;
+        status.braked_at_ns = self.parts.senses.braked_at;
         status.stops = self.parts.outlet.gate.stops();
         status.state = self.supervisor.state();
         status.reason = self.supervisor.reason().map(str::to_owned).or(trouble);
@@ -267,7 +298,7 @@ impl ControlLoop {
     fn nap(&self) {
         let due = match &self.motion {
             Some(Motion::Episode(running)) => running.due(),
-            Some(Motion::Homing(homing)) => Some(homing.due()),
+            Some(Motion::Homing(homing)) => homing.due(),
             None => None,
         };
 

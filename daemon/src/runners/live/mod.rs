@@ -1,15 +1,19 @@
 //! The live runner: loads a policy, checks that this machine can hold its rate, and starts the
 //! threads that run it in real time.
 
+mod arms;
 mod cameras;
 mod control_loop;
 mod homing;
 mod outlet;
 mod planner;
+mod preflight;
 mod referee;
 mod running;
 mod senses;
 mod threads;
+
+pub use preflight::{Finding, preflight};
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -18,30 +22,27 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use crossbeam::channel::bounded;
-
 use tactus_drivers::clock;
-use tactus_drivers::sim::Pace;
-use tactus_models::{Bundle, Policy, Runtime};
+use tactus_models::{Bundle, Policy, Runtime, Timing};
 
+use self::cameras::Sources;
 use self::control_loop::{ControlLoop, Parts};
 use self::outlet::Outlet;
 use self::referee::Referee;
 use self::running::Brain;
 use self::senses::Senses;
 use self::threads::{Priority, Threads};
-use super::arm::{ArmSide, Gate, GripperLoop, ServoLoop};
-use super::measure::measure;
+use super::arm::{Gate, wire};
+use super::measure::{Stages, measure};
 use super::stepper::policy_header;
 use crate::bus::{self, Keys};
 use crate::control::budget::{Measured, choose_delay};
-use crate::control::joints::ArmReport;
+
 use crate::messages::Status;
 use crate::recording::{Recorder, Session};
 use crate::rig::Rig;
-use crate::tap::{Source, tap};
+use crate::tap::tap;
 
-/// Servo reports that may wait for a reader: a few seconds' worth.
-const REPORT_BACKLOG: usize = 4096;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A number that differs from call to call and from boot to boot.
@@ -64,6 +65,10 @@ fn calibrate(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<u32> {
         ticks < 5 || (ticks < 50 * timing.execute && began.elapsed().as_secs_f64() < 1.0)
     })?;
 
+    fit_delay(rig, timing, &stages)
+}
+
+fn fit_delay(rig: &Rig, timing: &Timing, stages: &Stages) -> Result<u32> {
     // Not the worst case: the loop catches up after a rare slow tick.
     let measured = Measured {
         tick: stages.tick.quantile(0.9),
@@ -73,27 +78,26 @@ fn calibrate(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<u32> {
         .map_err(|problem| rig.config.error("policy", problem).into())
 }
 
-fn spawn_arms(
-    threads: &mut Threads,
-    servos: Vec<(ServoLoop, Vec<Source<ArmReport>>)>,
-    grippers: Vec<GripperLoop>,
-) -> Result<()> {
-    for (mut servo, mut taps) in servos {
-        threads.repeat("servo", Priority::Servo, move || {
-            let report = servo.cycle();
-            for tap in &mut taps {
-                tap.try_push(report.clone());
+/// Asks for real-time priority and locked memory, and says whether memory is locked.
+fn claim_privileges(rig: &Rig, threads: &mut Threads) -> Result<bool> {
+    let privileges = threads.claim_privileges()?;
+    for (what, granted) in &privileges {
+        match granted {
+            Err(fix) if rig.needs_real_time() => {
+                let problem = format!(
+                    "{what} was not granted, and a real arm needs it; {fix}, or set this to true"
+                );
+                return Err(rig
+                    .config
+                    .error("safety.accept_no_real_time", problem)
+                    .into());
             }
-        })?;
+            Err(fix) => tracing::warn!("{what} was not granted; for a steadier beat, {fix}"),
+            Ok(()) => {}
+        }
     }
-    for mut gripper in grippers {
-        threads.repeat("gripper", Priority::Device, move || {
-            let now = clock::now();
-            gripper.cycle(now);
-            clock::sleep_until(now.plus(GripperLoop::PERIOD_S));
-        })?;
-    }
-    Ok(())
+    let [_, (_, memory)] = privileges;
+    Ok(memory.is_ok())
 }
 
 impl Daemon {
@@ -112,32 +116,35 @@ impl Daemon {
             .map_err(|error| config.error("policy", error.to_string()))?;
         let delay_ticks = calibrate(&rig, &bundle, &mut policy)?;
 
+        let mut threads = Threads::default();
+        let memory_locked = claim_privileges(&rig, &mut threads)?;
         let zenoh = bus::listen(&config.zenoh.listen).await?;
         let session = session()?;
         let header = policy_header(&rig, &bundle, runtime, Some(&session), delay_ticks, true)?;
         let keys = Keys::new(&config.robot);
         let boot = format!("{:016x}", random());
-        let mut threads = Threads::default();
 
-        let arms = ArmSide::open(&rig, &boot, Pace::RealTime, random())?;
-        let (mut reports, mut published_reports, mut servos) = (Vec::new(), Vec::new(), Vec::new());
-        for servo in arms.servos {
-            let [control, bus] = [&mut reports, &mut published_reports].map(|readers| {
-                let (source, reader) = tap(REPORT_BACKLOG);
-                readers.push(reader);
-                source
-            });
-            servos.push((servo, vec![control, bus]));
+        let (gate, inlet, ports) = wire(&rig, &boot);
+        let sources = Sources {
+            scene: Arc::default(),
+            zenoh: zenoh.clone(),
+        };
+        let (mut reports, mut published_reports, mut referee) = (Vec::new(), Vec::new(), None);
+        for (port, arm) in ports.into_iter().zip(&rig.arms) {
+            let (description, [for_control, for_bus, for_scene]) =
+                arms::spawn(&mut threads, port, &zenoh)?;
+            tracing::info!("arms.{} is {description}", arm.name);
+            if reports.is_empty() {
+                referee = Referee::spawn(&mut threads, &rig, for_scene, sources.scene.clone())?;
+            }
+            reports.push(for_control);
+            published_reports.push(for_bus);
         }
-        let (to_scene, scene_reports) = tap(REPORT_BACKLOG);
-        servos[0].1.push(to_scene);
-        spawn_arms(&mut threads, servos, arms.grippers)?;
-        bus::receive_joint_commands(&zenoh, &keys, arms.inlet).await?;
+        let feeds = cameras::spawn_all(&mut threads, &rig, manifest, &sources)?;
 
-        let (referee, scene) = Referee::spawn(&mut threads, config.sim.task, scene_reports)?;
-        let feeds = cameras::spawn(&mut threads, config, manifest, &scene)?;
+        bus::receive_joint_commands(&zenoh, &keys, inlet).await?;
         let (commands, to_publish) = bounded(8);
-        let publish = bus::joint_command_publisher(&zenoh, &keys).await?;
+        let publish = bus::joint_command_publisher(&zenoh, &keys)?;
         threads.spawn("commands", Priority::Commands, move || {
             to_publish.iter().for_each(publish)
         })?;
@@ -153,8 +160,8 @@ impl Daemon {
                 inject: config.sim.inject,
                 camera_stall: feeds.stall,
             },
-            outlet: Outlet::new(&boot, arms.gate.clone(), commands),
-            recorder: Recorder::spawn(session)?,
+            outlet: Outlet::new(&boot, gate.clone(), commands, config.safety.dry_run),
+            recorder: Recorder::spawn(session, config.sim.inject.recorder_stall)?,
             referee,
             requests: to_handle,
             statuses: to_publisher,
@@ -166,16 +173,14 @@ impl Daemon {
                 rate_hz: manifest.timing.rate_hz,
                 delay_ticks,
                 real_time_priority: threads.real_time(),
+                memory_locked,
+                dry_run: config.safety.dry_run,
+                speed_scale: config.safety.speed_scale,
                 ..Status::default()
             },
             header,
             rig: rig.clone(),
         };
-        if !threads.real_time() {
-            tracing::warn!(
-                "real-time priority was not granted; raise `ulimit -r` to 80 for a steadier beat"
-            );
-        }
 
         let status = bus::publish_status(&zenoh, &keys, statuses, parts.status.clone()).await?;
         bus::publish_joint_states(&zenoh, &keys, rig.joint_names(), published_reports).await?;
@@ -188,11 +193,11 @@ impl Daemon {
             .map_err(anyhow::Error::msg)
             .context("the rig is not ready")?;
         let control = threads.spawn("tick", Priority::Tick, move || control.run(&closing))?;
-        bus::serve_operators(&zenoh, &keys, arms.gate.clone(), requests, status).await?;
+        bus::serve_operators(&zenoh, &keys, gate.clone(), requests, status).await?;
 
         Ok(Self {
             zenoh,
-            gate: arms.gate,
+            gate,
             threads,
             control,
         })

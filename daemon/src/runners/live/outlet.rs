@@ -14,22 +14,25 @@ pub struct Outlet {
     boot: String,
     sequence: u64,
     commands: Sender<JointCommand>,
+    /// The gate never opens, and no command leaves.
+    pub dry_run: bool,
 }
 
 impl Outlet {
-    pub fn new(boot: &str, gate: Arc<Gate>, commands: Sender<JointCommand>) -> Self {
+    pub fn new(boot: &str, gate: Arc<Gate>, commands: Sender<JointCommand>, dry_run: bool) -> Self {
         Self {
             gate,
             boot: boot.into(),
             sequence: 0,
             commands,
+            dry_run,
         }
     }
 
     /// Opens the gate, unless a stop has come since its count of stops was `stops`.
     pub fn open(&mut self, stops: u64) -> Result<(), String> {
         self.sequence += 1;
-        if self.gate.open(self.sequence, stops) {
+        if self.dry_run || self.gate.open(self.sequence, stops) {
             Ok(())
         } else {
             Err("a stop overtook it".into())
@@ -41,6 +44,8 @@ impl Outlet {
     pub fn try_send(&mut self, episode: u64, trajectory: JointTrajectory) -> bool {
         let command = JointCommand::new(&self.boot, episode, self.sequence, trajectory);
         self.sequence += 1;
-        command.tag.expiry_ns > clock::now() && self.commands.try_send(command).is_ok()
+        !self.dry_run
+            && command.tag.expiry_ns > clock::now()
+            && self.commands.try_send(command).is_ok()
     }
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tactus_drivers::clock::{self, Stamp};
-use tactus_drivers::sim::{Scene, SceneHistory, Task, Verdict};
+use tactus_drivers::sim::{Scene, SceneHistory, Verdict};
 
 use super::threads::{Priority, Threads};
 use crate::control::joints::ArmReport;
+use crate::rig::Rig;
 use crate::tap::{Source, Tap, tap};
 
 const PERIOD: Duration = Duration::from_millis(4);
@@ -30,12 +31,18 @@ pub struct Referee {
 }
 
 impl Referee {
+    /// `None` if no camera films the scene.
     pub fn spawn(
         threads: &mut Threads,
-        task: Task,
+        rig: &Rig,
         mut reports: Tap<ArmReport>,
-    ) -> Result<(Self, Arc<SceneHistory>)> {
-        let history = Arc::new(SceneHistory::default());
+        filmed: Arc<SceneHistory>,
+    ) -> Result<Option<Self>> {
+        let (Some(task), arm) = (rig.task(), rig.arms[0].clone()) else {
+            return Ok(None);
+        };
+        let set = move |seed| Scene::new(task, seed).with_arm(&arm.envelope.kinematics, &arm.home);
+
         let ((resets, mut to_reset), (mut to_rule, rulings)) = (tap(BACKLOG), tap(BACKLOG));
         let referee = Self {
             resets,
@@ -43,13 +50,12 @@ impl Referee {
             latest: None,
         };
 
-        let filmed = history.clone();
-        let (mut scene, mut episode, mut set_at) = (Scene::new(task, 0), 0, clock::now());
+        let (mut scene, mut episode, mut set_at) = (set(0), 0, clock::now());
         threads.repeat("scene", Priority::Device, move || {
             std::thread::sleep(PERIOD);
 
             if let Some((next, seed)) = to_reset.drain().last() {
-                (scene, episode, set_at) = (Scene::new(task, seed), next, clock::now());
+                (scene, episode, set_at) = (set(seed), next, clock::now());
             }
             for report in reports.drain() {
                 report.show_in(&mut scene);
@@ -63,7 +69,7 @@ impl Referee {
             });
         })?;
 
-        Ok((referee, history))
+        Ok(Some(referee))
     }
 
     pub fn set_scene(&mut self, episode: u64, seed: u64) {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::Duration;
 
 use tactus_drivers::clock::{self, Stamp};
 use tactus_drivers::sim::Verdict;
@@ -14,8 +13,8 @@ use crate::config::{Inject, Stall};
 use crate::control::End;
 use crate::control::beat::Beat;
 use crate::control::episode::check_length;
-use crate::messages::Outcome;
 use crate::messages::ros::JointTrajectory;
+use crate::messages::{Outcome, ServoState};
 use crate::recording::{Header, Take, TickRecord, TickTimes};
 use crate::runners::stepper::{Stepper, Ticked};
 use crate::runners::tally::{Tally, decided};
@@ -32,7 +31,9 @@ pub struct Brain {
 pub struct Running {
     header: Header,
     stepper: Stepper,
-    /// `None` until the scene is set and the main camera has shown it.
+    /// From when the arms were engaged and any scene was set.
+    ready_at: Stamp,
+    /// `None` until the main camera has a frame from after that.
     beat: Option<Beat>,
     verdict: Option<Verdict>,
     tally: Tally,
@@ -43,13 +44,10 @@ pub struct Running {
 
 impl Brain {
     fn provoke_faults(&self, tick: u32) {
-        let due = |stall: Option<Stall>| stall.filter(|stall| stall.at_tick == tick);
-        if let Some(stall) = due(self.inject.camera_stall) {
-            self.camera_stall.store(stall.ms, Ordering::Relaxed);
-        }
-        if let Some(stall) = due(self.inject.tick_stall) {
-            std::thread::sleep(Duration::from_millis(stall.ms.into()));
-        }
+        let camera = Stall::on(self.inject.camera_stall, tick);
+        self.camera_stall
+            .fetch_max(camera.as_millis() as u16, Ordering::Relaxed);
+        std::thread::sleep(Stall::on(self.inject.tick_stall, tick));
     }
 }
 
@@ -59,13 +57,16 @@ impl Running {
         let stepper = Stepper::begin(&mut parts.brain.observer, &parts.brain.manifest, &header)
             .map_err(|error| error.to_string())?;
 
-        parts.referee.set_scene(header.episode, seed);
+        if let Some(referee) = &mut parts.referee {
+            referee.set_scene(header.episode, seed);
+        }
         parts.status.episode = header.episode;
         parts.status.tick = 0;
         parts.status.stage = None;
 
         Ok(Self {
             stepper,
+            ready_at: clock::now(),
             beat: None,
             verdict: None,
             tally: Tally::new(&header),
@@ -82,7 +83,8 @@ impl Running {
 
     /// Runs the next tick if its time and its observation have come, and says whether it did.
     pub fn advance(&mut self, parts: &mut Parts, now: Stamp) -> Result<bool, End> {
-        let ruling = parts.referee.ruling(self.header.episode);
+        let ruling =
+            (parts.referee.as_mut()).and_then(|referee| referee.ruling(self.header.episode));
         self.verdict = ruling.map(|ruling| ruling.verdict);
         parts.status.stage = self.verdict.map(|verdict| verdict.stage.into());
         self.verdict
@@ -92,7 +94,15 @@ impl Running {
 
         if self.beat.is_none() {
             parts.senses.check_cameras(now).map_err(End::Fault)?;
-            let start = ruling.and_then(|ruling| parts.senses.lock_phase(ruling.set_at));
+            let arms = parts.senses.arms(now).map_err(End::Fault)?;
+            let engaged = parts.outlet.dry_run || arms.iter().all(|report| report.engaged);
+            let set_at = ruling.map(|ruling| ruling.set_at);
+            if !engaged || set_at.is_some() != parts.referee.is_some() {
+                self.ready_at = now;
+            }
+            let start = parts
+                .senses
+                .lock_phase(self.ready_at.max(set_at.unwrap_or_default()));
             let period = self.header.period();
             self.beat = start.map(|start| Beat { start, period });
         }
@@ -153,8 +163,11 @@ impl Running {
         health.map(|()| true)
     }
 
-    pub fn finish(self, end: &End, max_steps: u32) -> Outcome {
-        let mut outcome = self.tally.finish(end, self.verdict, max_steps);
+    pub fn finish(self, end: &End, max_steps: u32, last_states: Vec<ServoState>) -> Outcome {
+        let mut outcome = Outcome {
+            last_states,
+            ..self.tally.finish(end, self.verdict, max_steps)
+        };
         self.take.finish(&mut outcome);
         outcome
     }

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use crossbeam::channel::Receiver;
+use tactus_drivers::arm::DeviceError;
 use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::{self, Stamp};
 use tactus_models::{Manifest, Preparer};
 
+use super::cameras::Sighting;
 use crate::control::End;
 use crate::control::frames::{Choice, FrameHistory};
 use crate::control::joints::{ArmReport, JointHistory};
+use crate::messages::ServoState;
 use crate::recording::{Observation, Picture};
 use crate::rig::{Rig, RigArm};
 use crate::runners::stepper::model_fault;
@@ -24,10 +27,12 @@ struct Eye {
     period: f64,
     history: FrameHistory<Arc<Frame>>,
     preparer: Preparer,
+    /// Why the camera's driver last had no frame, unless one has come since.
+    error: Option<DeviceError>,
 }
 
 pub struct Senses {
-    pub frames: Receiver<(usize, Arc<Frame>)>,
+    pub frames: Receiver<(usize, Sighting)>,
     eyes: Vec<Eye>,
     arms: Vec<RigArm>,
     reports: Vec<Tap<ArmReport>>,
@@ -35,6 +40,8 @@ pub struct Senses {
     period: f64,
     /// The instant that was last asked for, and when that was first done.
     asked: (Stamp, Stamp),
+    /// When the last arm to do so began to brake for the last stop.
+    pub braked_at: Option<Stamp>,
 }
 
 impl Senses {
@@ -42,16 +49,17 @@ impl Senses {
         rig: &Rig,
         manifest: &Manifest,
         reports: Vec<Tap<ArmReport>>,
-        frames: Receiver<(usize, Arc<Frame>)>,
+        frames: Receiver<(usize, Sighting)>,
     ) -> Result<Self> {
         let period = manifest.timing.period();
         let eyes = manifest.cameras.iter().map(|spec| {
-            let fps = rig.config.cameras[&spec.name].fps;
+            let fps = rig.cameras[&spec.name].fps;
             Ok(Eye {
                 name: spec.name.clone(),
                 period: 1.0 / fps,
                 history: FrameHistory::new(fps, period),
                 preparer: Preparer::new(spec)?,
+                error: None,
             })
         });
 
@@ -63,18 +71,21 @@ impl Senses {
             reports,
             period,
             asked: Default::default(),
+            braked_at: None,
         })
     }
 
     /// Takes in whatever the devices have sent.
     pub fn update(&mut self) {
-        for (camera, frame) in self.frames.try_iter() {
-            self.eyes[camera]
-                .history
-                .push(clock::now(), frame.captured, frame);
+        for (camera, sighting) in self.frames.try_iter() {
+            let eye = &mut self.eyes[camera];
+            eye.error = sighting
+                .map(|frame| eye.history.push(clock::now(), frame.captured, frame))
+                .err();
         }
         for (arm, reports) in self.reports.iter_mut().enumerate() {
             for report in reports.drain() {
+                self.braked_at = self.braked_at.max(report.braking_began);
                 self.joints.push(arm, report);
             }
         }
@@ -91,11 +102,27 @@ impl Senses {
             .collect()
     }
 
+    /// Each arm's last cycles, up to its fault if it has one.
+    pub fn last_states(&self) -> Vec<ServoState> {
+        let states = self.arms.iter().enumerate().flat_map(|(index, arm)| {
+            self.joints.lead_up(index).map(|report| ServoState {
+                arm: arm.name.clone(),
+                at_ns: report.at,
+                measured: report.measured.to_vec(),
+                commanded: report.commanded.to_vec(),
+            })
+        });
+        states.collect()
+    }
+
     pub fn check_cameras(&self, now: Stamp) -> Result<(), String> {
         self.eyes
             .iter()
             .try_for_each(|eye| match eye.history.newest() {
-                Some(newest) if now.since(newest) < SILENT_AFTER_S + eye.period => Ok(()),
+                Some(newest) if now.since(newest) < SILENT_AFTER_S + eye.period => eye
+                    .history
+                    .check_rate()
+                    .map_err(|problem| format!("cameras.{}: {problem}", eye.name)),
                 _ => Err(eye.stale()),
             })
     }
@@ -141,6 +168,7 @@ impl Senses {
             pictures.push(Picture {
                 captured,
                 reused,
+                with_depth: frame.depth.is_some().then(|| frame.clone()),
                 rgb: eye
                     .preparer
                     .prepare(frame.size, &frame.rgb)
@@ -159,9 +187,12 @@ impl Senses {
 
 impl Eye {
     fn stale(&self) -> String {
-        format!(
-            "cameras.{} sends no fresh frames; check its connection",
-            self.name
-        )
+        match &self.error {
+            Some(error) => format!("cameras.{} sends no fresh frames: {error}", self.name),
+            None => format!(
+                "cameras.{} sends no fresh frames; check its connection",
+                self.name
+            ),
+        }
     }
 }

@@ -1,11 +1,18 @@
 //! A rig's configuration file, as it is written. `rig` checks what it means.
 
+mod devices;
+
+pub use devices::{
+    ArmConfig, ArmKind, Base, CameraConfig, CameraKind, ZenohArmConfig, ZenohCameraConfig,
+};
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tactus_drivers::motion::{Tolerances, Workspace};
-use tactus_drivers::sim::{Task, View};
+
+use tactus_drivers::sim::Task;
 use tactus_models::{Bundle, Manifest, Threads};
 
 pub const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
@@ -30,6 +37,8 @@ pub struct Config {
     pub zenoh: ZenohConfig,
     #[serde(default)]
     pub recording: RecordingConfig,
+    #[serde(default)]
+    pub safety: SafetyConfig,
     pub arms: BTreeMap<String, ArmConfig>,
     pub cameras: BTreeMap<String, CameraConfig>,
     #[serde(default)]
@@ -66,44 +75,34 @@ pub struct RecordingConfig {
     pub dir: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DeviceKind {
-    Sim,
+impl RecordingConfig {
+    /// The folder that sessions are made in.
+    pub fn folder(&self) -> anyhow::Result<PathBuf> {
+        (self.dir.clone()).map_or_else(
+            || Ok(crate::onnx_runtime::data_dir()?.join("recordings")),
+            Ok,
+        )
+    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ArmConfig {
-    pub kind: DeviceKind,
-    pub joints: Option<Vec<String>>,
-    pub gripper: Option<String>,
-    pub home: Vec<f64>,
-    pub workspace: Workspace,
-    #[serde(default)]
-    pub limits: LimitsConfig,
-    #[serde(default)]
-    pub tolerances: Tolerances,
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct SafetyConfig {
+    /// Multiplies every velocity, acceleration and jerk limit.
+    pub speed_scale: f64,
+    /// Run episodes on live sensors, and send no command.
+    pub dry_run: bool,
+    pub accept_no_real_time: bool,
 }
 
-/// One value per joint. What is left out stays at the maker's limit.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct LimitsConfig {
-    pub min: Option<Vec<f64>>,
-    pub max: Option<Vec<f64>>,
-    pub velocity: Option<Vec<f64>>,
-    pub acceleration: Option<Vec<f64>>,
-    pub jerk: Option<Vec<f64>>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct CameraConfig {
-    pub kind: DeviceKind,
-    pub view: View,
-    pub size: [u32; 2],
-    pub fps: f64,
+impl Default for SafetyConfig {
+    fn default() -> Self {
+        Self {
+            speed_scale: 1.0,
+            dry_run: false,
+            accept_no_real_time: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -114,20 +113,29 @@ pub struct SimConfig {
 }
 
 /// Faults to provoke on the simulator, to see how the runtime and a policy take them.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Inject {
     /// Every plan takes longer by a random time between these two.
     pub planner_delay_ms: Option<[u16; 2]>,
     pub tick_stall: Option<Stall>,
     pub camera_stall: Option<Stall>,
+    pub recorder_stall: Option<Stall>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stall {
     pub at_tick: u32,
     pub ms: u16,
+}
+
+impl Stall {
+    /// How long to hang on this tick.
+    pub fn on(stall: Option<Self>, tick: u32) -> Duration {
+        let due = stall.filter(|stall| stall.at_tick == tick);
+        Duration::from_millis(due.map_or(0, |stall| stall.ms.into()))
+    }
 }
 
 impl Config {
@@ -141,7 +149,9 @@ impl Config {
 
         let mut config = Self::parse(&text, origin)?;
         let folder = path.parent().unwrap_or(path);
-        for path in [&mut config.policy.bundle, &mut config.recording.dir] {
+        let bags = (config.cameras.values_mut())
+            .filter_map(|camera| Some(&mut camera.realsense.as_mut()?.bag));
+        for path in bags.chain([&mut config.policy.bundle, &mut config.recording.dir]) {
             *path = path.as_ref().map(|path| folder.join(path));
         }
         Ok(config)
@@ -159,7 +169,7 @@ impl Config {
 
     /// The built-in simulator's rig.
     pub fn simulator(task: Task) -> Self {
-        let text = include_str!("../../deploy/sim.toml");
+        let text = include_str!("../../../deploy/sim.toml");
         let mut config = Self::parse(text, "the simulator".into()).expect("sim.toml is valid");
         config.sim.task = task;
         config

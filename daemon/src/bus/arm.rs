@@ -1,0 +1,270 @@
+//! An arm of kind `zenoh`: any robot that publishes ROS 2 joint states and follows setpoints.
+//!
+//! It sits behind the same servo as every other arm, so what it is sent is within the limits.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::thread::Thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use crossbeam::atomic::AtomicCell;
+use tactus_drivers::Joints;
+use tactus_drivers::arm::{Arm, ArmState, DeviceError, Devices, Gripper};
+use tactus_drivers::clock::{self, Stamp};
+use zenoh::pubsub::{Publisher, Subscriber};
+use zenoh::{Session, Wait};
+
+use super::{real_time_publisher, zenoh_error};
+use crate::config::ZenohArmConfig;
+use crate::messages::ros::{JointState, JointTrajectory, Message};
+use crate::rig::RigArm;
+use crate::tap::{Source, tap};
+
+const FIRST_STATE_PATIENCE_S: f64 = 5.0;
+const SILENT_AFTER_S: f64 = 0.25;
+
+/// Setpoints older than this are never published: the robot would get them in a burst.
+const MAX_BACKLOG_S: f64 = 0.05;
+
+/// One joint's newest position, and when it came. Joints may come in separate messages.
+#[derive(Default)]
+struct Reading {
+    position: AtomicCell<f64>,
+    arrived: AtomicI64,
+}
+
+struct States {
+    /// The arm's joints, and then its gripper.
+    readings: Arc<[Reading]>,
+    silence: DeviceError,
+    _subscriber: Subscriber<()>,
+}
+
+impl States {
+    fn subscribe(session: &Session, key: &str, names: Vec<String>) -> Result<Self> {
+        let readings: Arc<[Reading]> = names.iter().map(|_| Reading::default()).collect();
+        let silence = DeviceError::new(format!(
+            "no JointState on {key} has all of {}; connect its sender to zenoh.listen, and check `joints`",
+            names.join(", ")
+        ));
+
+        let written = readings.clone();
+        let subscriber = (session.declare_subscriber(key.to_owned()))
+            .callback(move |sample| {
+                let state = JointState::from_cdr(&sample.payload().to_bytes()).unwrap_or_default();
+                for (name, &position) in state.name.iter().zip(&state.position) {
+                    if let Some(joint) = names.iter().position(|known| known == name) {
+                        written[joint].position.store(position);
+                        written[joint]
+                            .arrived
+                            .store(clock::now().0, Ordering::SeqCst);
+                    }
+                }
+            })
+            .wait()
+            .map_err(zenoh_error)?;
+
+        Ok(Self {
+            readings,
+            silence,
+            _subscriber: subscriber,
+        })
+    }
+
+    fn fresh(&self, now: Stamp) -> bool {
+        (self.readings.iter()).all(|reading| {
+            now.since(Stamp(reading.arrived.load(Ordering::SeqCst))) < SILENT_AFTER_S
+        })
+    }
+}
+
+/// One point, due a period after it arrives. Its stamp is zero, which in ROS means "now".
+fn publish(
+    publisher: &Publisher<'_>,
+    period: f64,
+    names: &[String],
+    position: &[f64],
+) -> zenoh::Result<()> {
+    let point = JointTrajectory::new(Stamp(0), period, names, &[position.to_vec()]);
+    publisher.put(point.to_cdr()).wait()
+}
+
+struct ZenohArm {
+    states: Arc<States>,
+    description: String,
+    joints: usize,
+    period: f64,
+    next: Stamp,
+    setpoints: Source<(Stamp, Joints)>,
+    sender: Thread,
+    /// Set by the sender once it has dropped a setpoint. It then sends no more until `recover`.
+    behind: Arc<AtomicCell<bool>>,
+    backlog: DeviceError,
+}
+
+impl ZenohArm {
+    fn position(&self) -> Joints {
+        self.states.readings[..self.joints]
+            .iter()
+            .map(|reading| reading.position.load())
+            .collect()
+    }
+}
+
+impl Arm for ZenohArm {
+    fn period(&self) -> f64 {
+        self.period
+    }
+
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn read(&mut self) -> Result<ArmState, DeviceError> {
+        // After a late wake-up the beat starts anew, so setpoints never come in a burst.
+        self.next = self.next.plus(self.period).max(clock::now());
+        clock::sleep_until(self.next);
+
+        if self.behind.load() {
+            return Err(self.backlog.clone());
+        }
+        Ok(ArmState {
+            at: self.next,
+            position: self.position(),
+        })
+    }
+
+    fn trouble(&self) -> Option<DeviceError> {
+        (!self.states.fresh(self.next)).then(|| self.states.silence.clone())
+    }
+
+    fn engage(&mut self) -> Result<Joints, DeviceError> {
+        Ok(self.position())
+    }
+
+    fn write(&mut self, setpoint: &Joints) -> Result<(), DeviceError> {
+        if self.setpoints.is_full() {
+            self.behind.store(true);
+            return Err(self.backlog.clone());
+        }
+        self.setpoints.try_push((clock::now(), setpoint.clone()));
+        self.sender.unpark();
+        Ok(())
+    }
+
+    fn release(&mut self) -> Result<(), DeviceError> {
+        Ok(())
+    }
+
+    fn recover(&mut self) -> Result<(), DeviceError> {
+        self.behind.store(false);
+        Ok(())
+    }
+}
+
+struct ZenohGripper {
+    states: Arc<States>,
+    publisher: Publisher<'static>,
+    name: String,
+    period: f64,
+    target: Option<f64>,
+}
+
+impl ZenohGripper {
+    fn measured(&self) -> f64 {
+        self.states.readings[self.states.readings.len() - 1]
+            .position
+            .load()
+    }
+}
+
+impl Gripper for ZenohGripper {
+    fn width(&mut self, _: Stamp) -> Result<f64, DeviceError> {
+        Ok(self.measured())
+    }
+
+    fn move_to(&mut self, width: f64) -> Result<(), DeviceError> {
+        self.target = Some(width);
+        publish(
+            &self.publisher,
+            self.period,
+            std::slice::from_ref(&self.name),
+            &[width],
+        )
+        .map_err(DeviceError::new)
+    }
+
+    /// Closing fingers keep their target, since that is what makes the grip.
+    fn hold(&mut self) -> Result<(), DeviceError> {
+        match self.measured() {
+            width if self.target > Some(width) => self.move_to(width),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Call it on the servo's thread, whose priority the sender inherits.
+pub fn open_arm(session: &Session, arm: &RigArm, settings: &ZenohArmConfig) -> Result<Devices> {
+    let names = arm.joints.iter().chain(&arm.gripper).cloned().collect();
+    let states = Arc::new(States::subscribe(session, &settings.state_key, names)?);
+    let began = clock::now();
+    while !states.fresh(clock::now()) {
+        ensure!(
+            clock::now().since(began) < FIRST_STATE_PATIENCE_S,
+            states.silence.clone()
+        );
+        std::thread::sleep(Duration::from_millis(10));
+    }
+
+    let period = 1.0 / settings.rate_hz;
+    let publisher = real_time_publisher(session, &settings.command_key)?;
+    let (setpoints, mut queued) = tap::<(Stamp, Joints)>(64);
+    let behind = Arc::new(AtomicCell::new(false));
+
+    let (names, fell_behind) = (arm.joints.clone(), behind.clone());
+    let sender = std::thread::Builder::new()
+        .name("setpoints".into())
+        .spawn(move || {
+            loop {
+                for (made, setpoint) in queued.drain() {
+                    let timely = !fell_behind.load() && clock::now().since(made) < MAX_BACKLOG_S;
+                    if !timely || publish(&publisher, period, &names, &setpoint).is_err() {
+                        fell_behind.store(true);
+                    }
+                }
+                std::thread::park();
+            }
+        })?;
+
+    let mut gripper: Option<Box<dyn Gripper>> = None;
+    if let Some((name, settings)) = arm.gripper.clone().zip(settings.gripper.as_ref()) {
+        let publisher = real_time_publisher(session, &settings.command_key)?;
+        gripper = Some(Box::new(ZenohGripper {
+            states: states.clone(),
+            publisher,
+            name,
+            period,
+            target: None,
+        }));
+    }
+
+    let arm = ZenohArm {
+        states,
+        description: format!(
+            "a robot on {} and {}",
+            settings.state_key, settings.command_key
+        ),
+        joints: arm.joints.len(),
+        period,
+        next: clock::now(),
+        setpoints,
+        sender: sender.thread().clone(),
+        behind,
+        backlog: DeviceError::new(format!(
+            "setpoints could not be published on {} in time",
+            settings.command_key
+        )),
+    };
+    Ok((Box::new(arm), gripper))
+}

@@ -1,0 +1,192 @@
+//! A checked configuration: its arms with their envelopes, and its cameras.
+
+mod arm;
+mod bundle;
+mod camera;
+mod placement;
+mod section;
+
+pub use arm::{ArmDriver, HOME, RigArm};
+pub use camera::{CameraDriver, RigCamera};
+pub use section::is_name;
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
+use std::os::unix::fs::FileTypeExt;
+
+use serde::{Deserialize, Serialize};
+use tactus_drivers::sim::Task;
+
+use self::section::{Checked, Section};
+use crate::config::{Config, Inject};
+
+const MAX_THREADS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Rig {
+    pub config: Config,
+    pub arms: Vec<RigArm>,
+    pub cameras: BTreeMap<String, RigCamera>,
+}
+
+/// An arm's joint or a gripper.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Joint {
+    pub name: String,
+    pub unit: String,
+}
+
+fn is_local(endpoint: &str) -> bool {
+    match endpoint.split_once('/') {
+        Some(("unixsock-stream", _)) => true,
+        Some(("tcp", address)) => (address.replacen("localhost:", "127.0.0.1:", 1).parse())
+            .is_ok_and(|address: SocketAddr| address.ip().is_loopback()),
+        _ => false,
+    }
+}
+
+fn check_listeners(top: &Section<'_>, endpoints: &[String]) -> Checked {
+    let key = "zenoh.listen";
+    top.require(
+        !endpoints.is_empty(),
+        key,
+        "needs an endpoint, or nobody can stop the arm",
+    )?;
+
+    for endpoint in endpoints {
+        let problem = format!(
+            "`{endpoint}` is not local, and whoever reaches it can move the arm; use \
+             tcp/127.0.0.1:PORT or unixsock-stream/PATH, and an SSH tunnel from other hosts"
+        );
+        top.require(is_local(endpoint), key, problem)?;
+
+        // Zenoh would delete whatever is in the socket's place.
+        let there = endpoint
+            .strip_prefix("unixsock-stream/")
+            .map(std::fs::symlink_metadata);
+        let taken = there.is_some_and(|file| file.is_ok_and(|file| !file.file_type().is_socket()));
+        top.require(
+            !taken,
+            key,
+            format!("`{endpoint}` names a file that is not a socket; choose another path"),
+        )?;
+    }
+    Ok(())
+}
+
+impl Rig {
+    pub fn new(config: Config) -> Checked<Self> {
+        let top = Section::top(&config);
+        top.require_name("robot", &config.robot)?;
+        check_listeners(&top, &config.zenoh.listen)?;
+
+        for (key, threads) in [
+            ("policy.tick_threads", config.policy.tick_threads),
+            ("policy.planner_threads", config.policy.planner_threads),
+        ] {
+            let fits = threads.is_none_or(|threads| (1..=MAX_THREADS).contains(&threads));
+            top.require(fits, key, format!("must be from 1 to {MAX_THREADS}"))?;
+        }
+        let speed_scale = config.safety.speed_scale;
+        top.require(
+            (0.01..=1.0).contains(&speed_scale),
+            "safety.speed_scale",
+            "must be from 0.01 to 1",
+        )?;
+
+        top.require(!config.arms.is_empty(), "arms", "needs at least one arm")?;
+        let mut arms = Vec::new();
+        for (name, arm) in &config.arms {
+            top.require_name("arms", name)?;
+            arms.push(RigArm::new(
+                &top.table("arms").table(name),
+                name,
+                arm,
+                speed_scale,
+            )?);
+        }
+        placement::check_apart(&top.table("arms"), &config.arms)?;
+
+        let mut cameras = BTreeMap::new();
+        for (name, camera) in &config.cameras {
+            top.require_name("cameras", name)?;
+            cameras.insert(
+                name.clone(),
+                RigCamera::new(&top.table("cameras").table(name), camera)?,
+            );
+        }
+
+        let rig = Self {
+            config,
+            arms,
+            cameras,
+        };
+        rig.check_whole().map(|()| rig)
+    }
+
+    fn check_whole(&self) -> Checked {
+        let top = Section::top(&self.config);
+        let mut seen = HashSet::new();
+        for name in self.joint_names() {
+            let problem =
+                format!("`{name}` names two joints; give each arm its own `joints` and `gripper`");
+            top.require(seen.insert(name), "arms", problem)?;
+        }
+
+        let inject = self.config.sim.inject;
+        let ordered = inject
+            .planner_delay_ms
+            .is_none_or(|[least, most]| least <= most);
+        top.require(
+            ordered,
+            "sim.inject.planner_delay_ms",
+            "give the shorter time first",
+        )?;
+        let harmless = inject == Inject::default() || !self.has_real_arm();
+        top.require(
+            harmless,
+            "sim.inject",
+            "is only for rigs whose arms are all simulated",
+        )
+    }
+
+    pub fn has_real_arm(&self) -> bool {
+        self.arms
+            .iter()
+            .any(|arm| !matches!(arm.driver, ArmDriver::Sim))
+    }
+
+    /// Whether it is unsafe to run this rig without real-time priority and locked memory.
+    pub fn needs_real_time(&self) -> bool {
+        let safety = self.config.safety;
+        self.has_real_arm() && !safety.dry_run && !safety.accept_no_real_time
+    }
+
+    /// The simulated task, if a camera films it.
+    pub fn task(&self) -> Option<Task> {
+        let filmed = self
+            .cameras
+            .values()
+            .any(|camera| matches!(camera.driver, CameraDriver::Sim(_)));
+        filmed.then_some(self.config.sim.task)
+    }
+
+    /// Every arm's joints and then its gripper. Joint states are in this order.
+    pub fn joints(&self) -> Vec<Joint> {
+        let joint = |unit: &'static str| {
+            move |name: &String| Joint {
+                name: name.clone(),
+                unit: unit.into(),
+            }
+        };
+        (self.arms.iter())
+            .flat_map(|arm| {
+                (arm.joints.iter().map(joint("rad"))).chain(arm.gripper.iter().map(joint("m")))
+            })
+            .collect()
+    }
+
+    pub fn joint_names(&self) -> Vec<String> {
+        self.joints().into_iter().map(|joint| joint.name).collect()
+    }
+}

@@ -1,0 +1,72 @@
+//! Opens an arm on its servo thread, and starts its gripper's thread.
+
+use anyhow::{Context, Result};
+use tactus_drivers::arm::{Devices, franka, realman};
+use tactus_drivers::clock;
+use tactus_drivers::sim::Pace;
+
+use super::random;
+use super::threads::{Priority, Threads};
+use crate::bus;
+use crate::control::joints::ArmReport;
+use crate::rig::{ArmDriver, RigArm};
+use crate::runners::arm::{GripperLoop, Port, simulated};
+use crate::tap::{Tap, tap};
+
+/// Servo reports that may wait for a reader: a few seconds' worth.
+const REPORT_BACKLOG: usize = 4096;
+
+fn open(arm: &RigArm, zenoh: &zenoh::Session) -> Result<Devices> {
+    Ok(match &arm.driver {
+        ArmDriver::Sim => simulated(arm, Pace::RealTime, random()),
+        ArmDriver::Franka(settings) => franka::open(settings, arm.gripper.is_some())?,
+        ArmDriver::Realman(settings) => realman::open(settings, arm.gripper.is_some())?,
+        ArmDriver::Zenoh(settings) => bus::open_arm(zenoh, arm, settings)?,
+    })
+}
+
+/// Returns the arm's description, and `N` readers of its servo's reports.
+pub fn spawn<const N: usize>(
+    threads: &mut Threads,
+    port: Port,
+    zenoh: &zenoh::Session,
+) -> Result<(String, [Tap<ArmReport>; N])> {
+    let mut sources = Vec::new();
+    let readers = std::array::from_fn(|_| {
+        let (source, reader) = tap(REPORT_BACKLOG);
+        sources.push(source);
+        reader
+    });
+
+    let (context, zenoh) = (format!("cannot open arms.{}", port.arm.name), zenoh.clone());
+    let opened = threads.open_and_repeat("servo", Priority::Servo, move || {
+        let devices = open(&port.arm, &zenoh)?;
+        let (mut servo, gripper) = port.connect(devices)?;
+        let description = servo.describe();
+
+        let cycle = move || {
+            let mut report = servo.cycle();
+            // A failing arm keeps no beat, and may have taken long to say so.
+            if report.fault.is_some() {
+                report.at = clock::now();
+            }
+            if report.braking_began.is_some() {
+                report.braking_began = Some(clock::now());
+            }
+            sources
+                .iter_mut()
+                .for_each(|source| source.try_push(report.clone()));
+        };
+        Ok((cycle, (description, gripper)))
+    });
+    let (description, gripper) = opened.context(context)?;
+
+    if let Some(mut gripper) = gripper {
+        threads.repeat("gripper", Priority::Device, move || {
+            let now = clock::now();
+            gripper.cycle(now);
+            clock::sleep_until(now.plus(GripperLoop::PERIOD_S));
+        })?;
+    }
+    Ok((description, readers))
+}

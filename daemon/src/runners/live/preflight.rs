@@ -1,0 +1,228 @@
+//! `tactus check`: tries everything that a run needs, and moves nothing.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Serialize;
+use tactus_drivers::clock;
+use tactus_drivers::sim::SceneHistory;
+use tactus_models::{Bundle, Policy};
+
+use super::cameras::{self, Sighting, Sources};
+use super::referee::Referee;
+use super::threads::Threads;
+use super::{arms, fit_delay};
+use crate::bus;
+use crate::control::frames::{check_rate, frame_rate};
+use crate::control::homing::check_at_home;
+use crate::control::joints::ArmReport;
+use crate::onnx_runtime;
+use crate::recording::Session;
+use crate::rig::{Rig, RigArm};
+use crate::runners::arm::wire;
+use crate::runners::measure::measure;
+use crate::tap::{Tap, tap};
+
+/// How long devices are watched, and ticks timed.
+const WATCH_S: f64 = 2.0;
+const FIRST_FRAME_PATIENCE_S: f64 = 5.0;
+const MIN_FREE_BYTES: u64 = 1_000_000_000;
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: String,
+    pub ok: bool,
+    /// What was found or, on a failure, the cause and the fix.
+    pub detail: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    /// Notes a check, and passes on what it made if it passed.
+    fn keep<T>(&mut self, check: &str, result: Result<(String, T)>) -> Option<T> {
+        let (detail, made) = match result {
+            Ok((detail, made)) => (detail, Some(made)),
+            Err(error) => (format!("{error:#}"), None),
+        };
+        self.0.push(Finding {
+            check: check.into(),
+            ok: made.is_some(),
+            detail,
+        });
+        made
+    }
+
+    fn note(&mut self, check: &str, result: Result<String>) {
+        self.keep(check, result.map(|detail| (detail, ())));
+    }
+}
+
+/// A rig that can do without a privilege passes, and still hears how to get it.
+fn privilege(rig: &Rig, granted: Result<(), String>) -> Result<String> {
+    match granted {
+        Ok(()) => Ok("granted".into()),
+        Err(fix) if rig.needs_real_time() => Err(anyhow!("not granted; {fix}")),
+        Err(fix) => Ok(format!("not granted, which this rig accepts; {fix}")),
+    }
+}
+
+fn load(rig: &Rig) -> Result<(String, (Bundle, Policy))> {
+    let bundle = rig.config.open_bundle()?;
+    rig.check_bundle(&bundle.manifest)?;
+    let runtime = onnx_runtime::load()?;
+    let policy = Policy::load(&runtime, &bundle, rig.config.threads())?;
+
+    let detail = format!(
+        "{} fits the rig, and matches PyTorch on the back end `{}`",
+        bundle.manifest.name,
+        runtime.backend()
+    );
+    Ok((detail, (bundle, policy)))
+}
+
+/// Ticks are paced as in a run, which leaves the caches as cold as they will be there.
+fn time_policy(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<String> {
+    let (timing, began) = (&bundle.manifest.timing, clock::now());
+    let stages = measure(policy, &bundle.manifest, |tick| {
+        clock::sleep_until(began.plus(f64::from(tick) * timing.period()));
+        tick <= timing.execute || clock::now().since(began) < WATCH_S
+    })?;
+
+    Ok(format!(
+        "tick {}; plan {}; period {:.1} ms; delay_ticks {}",
+        stages.tick.summary(),
+        stages.plan.summary(),
+        timing.period() * 1e3,
+        fit_delay(rig, timing, &stages)?
+    ))
+}
+
+fn judge_arm(arm: &RigArm, description: &str, reports: &[ArmReport]) -> Result<String> {
+    let last = (reports
+        .last()
+        .filter(|last| clock::now().since(last.at) < 0.5))
+    .with_context(|| format!("{description} sends no state; check its connection"))?;
+    if let Some(fault) = last
+        .fault
+        .clone()
+        .or(arm.envelope.check(&last.measured).err())
+    {
+        return Err(anyhow!(
+            "{}; mend that at the robot, or guide it by hand",
+            arm.describe(&fault)
+        ));
+    }
+
+    let rate = (reports.len() - 1) as f64 / last.at.since(reports[0].at);
+    let pose = check_at_home(std::slice::from_ref(arm), &[last]).map_or_else(
+        |away| format!("{away}, so send `home` before `start`"),
+        |()| "at home".into(),
+    );
+    Ok(format!("{description}; {rate:.0} states a second; {pose}"))
+}
+
+fn judge_camera(fps: f64, sightings: &mut Tap<Sighting>) -> Result<String> {
+    let (began, mut stamps, mut error) = (clock::now(), Vec::new(), None);
+    let watched = |stamps: &[clock::Stamp]| {
+        stamps
+            .first()
+            .is_some_and(|first| clock::now().since(*first) > WATCH_S)
+    };
+    while !watched(&stamps) && clock::now().since(began) < FIRST_FRAME_PATIENCE_S + WATCH_S {
+        for sighting in sightings.drain() {
+            error = sighting.map(|frame| stamps.push(frame.captured)).err();
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+
+    error.map_or(Ok(()), Err)?;
+    let rate =
+        frame_rate(stamps.iter().copied()).context("it sends no frames; check its connection")?;
+    check_rate(rate, fps).map_err(anyhow::Error::msg)?;
+    Ok(format!("{rate:.1} frames a second, of {fps} asked"))
+}
+
+fn check_disk(folder: &Path) -> Result<String> {
+    let folder = Session::open(folder)?.folder().to_owned();
+    let disk = rustix::fs::statvfs(&folder)?;
+    let free = disk.f_bavail * disk.f_frsize;
+
+    let detail = format!("{:.1} GB free in {}", free as f64 / 1e9, folder.display());
+    ensure!(
+        free >= MIN_FREE_BYTES,
+        "only {detail}; free at least 1 GB, or change recording.dir"
+    );
+    Ok(detail)
+}
+
+fn check_devices(findings: &mut Findings, threads: &mut Threads, rig: &Rig, zenoh: zenoh::Session) {
+    let sources = Sources {
+        scene: Arc::new(SceneHistory::default()),
+        zenoh,
+    };
+
+    // The gate stays closed and the inlet is dropped, so no arm is ever engaged.
+    let (_, _, ports) = wire(rig, "check");
+    for (index, (port, arm)) in ports.into_iter().zip(&rig.arms).enumerate() {
+        let judged = arms::spawn(threads, port, &sources.zenoh).and_then(
+            |(description, [mut reports, for_scene])| {
+                if index == 0 {
+                    Referee::spawn(threads, rig, for_scene, sources.scene.clone())?;
+                }
+                clock::sleep_until(clock::now().plus(WATCH_S / 2.0));
+                judge_arm(arm, &description, &reports.drain().collect::<Vec<_>>())
+            },
+        );
+        findings.note(&format!("arms.{}", arm.name), judged);
+    }
+
+    // All cameras film at once, since they may share a USB bus.
+    let filming: Vec<_> = (rig.cameras.iter())
+        .map(|camera| {
+            let (mut source, sightings) = tap(1024);
+            let opened = cameras::spawn(threads, camera, &sources, move |sighting| {
+                source.try_push(sighting)
+            });
+            (camera, opened.map(|()| sightings))
+        })
+        .collect();
+    for ((name, camera), sightings) in filming {
+        let judged = sightings.and_then(|mut sightings| judge_camera(camera.fps, &mut sightings));
+        findings.note(&format!("cameras.{name}"), judged);
+    }
+}
+
+pub async fn preflight(rig: &Rig) -> Result<Vec<Finding>> {
+    let (mut findings, mut threads) = (Findings::default(), Threads::default());
+
+    for (what, granted) in threads.claim_privileges()? {
+        findings.note(what, privilege(rig, granted));
+    }
+    findings.note(
+        "disk",
+        rig.config
+            .recording
+            .folder()
+            .and_then(|folder| check_disk(&folder)),
+    );
+    let loaded = findings.keep("policy", load(rig));
+
+    // A daemon that holds the endpoint holds the devices too, and must not lose them to this check.
+    let endpoints = &rig.config.zenoh.listen;
+    let listening = bus::listen(endpoints)
+        .await
+        .map(|zenoh| (endpoints.join(", "), zenoh));
+    if let Some(zenoh) = findings.keep("zenoh", listening) {
+        check_devices(&mut findings, &mut threads, rig, zenoh.clone());
+        if let Some((bundle, mut policy)) = loaded {
+            findings.note("latency", time_policy(rig, &bundle, &mut policy));
+        }
+        threads.end();
+        zenoh.close().await.ok();
+    }
+    Ok(findings.0)
+}
