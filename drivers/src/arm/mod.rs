@@ -1,5 +1,6 @@
 //! What the servo needs from an arm and from a gripper.
 
+pub mod franka;
 pub mod panda;
 
 use std::sync::Arc;

@@ -1,0 +1,163 @@
+//! Motion that must raise no reflex.
+
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use tactus_drivers::Joints;
+use tactus_drivers::arm::franka::{self, Control};
+use tactus_drivers::clock;
+use tactus_drivers::motion::{Trajectory, Waypoint};
+
+use crate::rig::{CONTROLS, HOME, Peer, Rig, gap};
+
+/// Sixteen waypoints at 15 Hz that start with a jump and ask for up to twice the speed limits.
+/// Of the four big joints only one is that fast: together they can pass the robot's limit on the
+/// speed of the tool, which the envelope does not bound.
+fn chunk(rig: &Rig, rng: &mut ChaCha8Rng) -> Trajectory {
+    let fast = rng.random_range(0..4);
+    let start: Joints = (rig.position().iter())
+        .map(|position| position + rng.random_range(-0.3..0.3))
+        .collect();
+    let velocity: Joints = (rig.envelope.joints.iter().enumerate())
+        .map(|(joint, limits)| {
+            let share = if joint == fast || joint >= 4 {
+                2.0
+            } else {
+                0.1
+            };
+            limits.velocity * rng.random_range(-share..share)
+        })
+        .collect();
+
+    (1..=16)
+        .map(|tick| f64::from(tick) / 15.0)
+        .map(|time| Waypoint {
+            due: rig.drive.state().at.plus(time),
+            position: (start.iter().zip(&velocity))
+                .map(|(start, velocity)| start + velocity * time)
+                .collect(),
+            gripper: None,
+        })
+        .collect()
+}
+
+fn random_chunks_and_stops(control: Control, lossy: bool) {
+    let mut rig = Rig::new(control);
+    if lossy {
+        rig.peer.order("lossy");
+    }
+    let limits = rig.envelope.joints.clone();
+    let seed = std::env::var("SEED").map_or(0, |s| s.parse::<u64>().unwrap());
+    let mut rng = ChaCha8Rng::seed_from_u64(u64::from(lossy) + seed);
+    let mut stops_at_full_speed = 0;
+
+    for round in 0..12 {
+        let mut last = rig.position();
+        let mut share_of_limit = 0.0;
+        let chunk = chunk(&rig, &mut rng);
+        rig.follow(&chunk, rng.random_range(100..700), |_, setpoint| {
+            share_of_limit = (0..7)
+                .map(|j| (setpoint.position[j] - last[j]).abs() / 0.001 / limits[j].velocity)
+                .fold(0.0, f64::max);
+            last = setpoint.position.clone();
+        });
+        rig.assert_no_fault();
+
+        // Some stops run to the end of the motion, and after others it goes straight on.
+        if round % 2 == 1 {
+            stops_at_full_speed += usize::from(share_of_limit > 0.95);
+            while rig.drive.engaged() {
+                rig.cycle(false, None);
+            }
+            rig.idle(rng.random_range(0..200));
+        }
+    }
+
+    rig.set_off();
+    rig.come_to_rest();
+    assert!(stops_at_full_speed >= 2, "{stops_at_full_speed}");
+    let lost = rig.peer.order("report")["lost"].as_u64().unwrap();
+    assert!(!lossy || lost > 100, "{lost}");
+}
+
+#[test]
+fn random_chunks_and_stops_raise_no_reflex_in_impedance_control() {
+    random_chunks_and_stops(Control::Impedance, false);
+}
+
+#[test]
+fn random_chunks_and_stops_raise_no_reflex_in_position_control() {
+    random_chunks_and_stops(Control::Position, false);
+}
+
+#[test]
+fn lost_packets_raise_no_reflex_in_impedance_control() {
+    random_chunks_and_stops(Control::Impedance, true);
+}
+
+#[test]
+fn lost_packets_raise_no_reflex_in_position_control() {
+    random_chunks_and_stops(Control::Position, true);
+}
+
+#[test]
+fn tool_keeps_within_five_millimetres_of_its_setpoint() {
+    for control in CONTROLS {
+        let mut rig = Rig::new(control);
+        let kinematics = rig.envelope.kinematics.clone();
+        let tool = |joints: &[f64]| kinematics.tool(joints).translation.vector;
+        let (mut metres, mut radians) = (0.0_f64, 0.0_f64);
+
+        // The fastest joint peaks at 1.2 rad/s.
+        for goal in [HOME, [0.64, 0.2, -0.3, -1.9, 0.3, 2.3, 0.3]] {
+            rig.follow(&rig.path_to(&goal, 1.0), 1100, |drive, setpoint| {
+                let measured = &drive.state().position;
+                metres = metres.max((tool(measured) - tool(&setpoint.position)).norm());
+                radians = radians.max(gap(measured, &setpoint.position));
+            });
+            assert!(gap(&rig.position(), &goal) < 0.01, "{control:?}");
+        }
+
+        rig.assert_no_fault();
+        println!("{control:?}: at most {metres:.4} m and {radians:.4} rad from the setpoint");
+        assert!(metres < 0.005, "{control:?}: {metres}");
+    }
+}
+
+#[test]
+fn impedance_starts_and_ends_without_torque_and_sets_the_thresholds() {
+    let mut rig = Rig::new(Control::Impedance);
+    rig.set_off();
+    rig.come_to_rest();
+
+    let report = rig.peer.order("report");
+    for end in ["first_torque", "last_torque"] {
+        assert!(report[end].as_f64().unwrap() < 0.1, "{report}");
+    }
+
+    let settings = &rig.peer.settings;
+    let wrench = [settings.collision_force_n, settings.collision_moment_nm].concat();
+    let thresholds = [settings.collision_torque_nm.repeat(4), wrench.repeat(4)].concat();
+    assert_eq!(report["thresholds"], serde_json::json!(thresholds));
+}
+
+#[test]
+fn opening_moves_nothing_and_dates_states_on_our_clock() {
+    let mut peer = Peer::start();
+    let policy = thread_priority::thread_schedule_policy().unwrap();
+    let (mut arm, _hand) = franka::open(&peer.settings, true).unwrap();
+    assert_eq!(thread_priority::thread_schedule_policy().unwrap(), policy);
+
+    let mut last = arm.read().unwrap();
+    for _ in 0..200 {
+        let before = clock::now();
+        let state = arm.read().unwrap();
+        assert!(last.at < state.at && state.at <= clock::now());
+        assert!(before.since(state.at) <= 0.005);
+        assert!(gap(&last.position, &state.position) < 1e-6);
+        last = state;
+    }
+
+    let report = peer.order("report");
+    assert_eq!(report["motions"], 0);
+    assert_eq!(report["hand"], serde_json::json!([]));
+}
