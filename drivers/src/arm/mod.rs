@@ -1,6 +1,7 @@
 //! What the servo needs from an arm and from a gripper.
 
 pub mod panda;
+pub mod realman;
 
 use std::sync::Arc;
 
