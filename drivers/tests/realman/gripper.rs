@@ -61,7 +61,7 @@ fn fingers_reach_their_target_and_a_repeat_is_not_sent() {
 fn register_map_direction_and_scale_come_from_the_settings() {
     let mut peer = StandIn::start("--gripper-position-register 0x418");
     let wrong_register = realman::open(&peer.settings(), true).err().unwrap();
-    assert_says(wrong_register, &["0x060d", "gripper.position_register"]);
+    assert_says(wrong_register, &["read register 0x060d", "register map"]);
 
     let mut gripper = open(&peer, |map| {
         map.position_register = 0x418;
@@ -129,6 +129,30 @@ fn hold_just_before_contact_still_ends_in_a_grip() {
 
     wait_until_at(gripper.as_mut(), 50.0);
     peer.wait_for(|report| report["gripping"] == true);
+}
+
+#[test]
+fn hold_after_a_lost_command_to_open_does_not_open_closing_fingers() {
+    let mut peer = StandIn::start("");
+    let mut gripper = open(&peer, |map| map.speed_counts = 4);
+    gripper.move_to(0.0).unwrap();
+    eventually(|| millimetres(gripper.as_mut()) < 85.0);
+    peer.tell("modbus fail");
+    assert_says(
+        gripper.move_to(0.09).unwrap_err(),
+        &["write register 0x0102"],
+    );
+
+    peer.tell("modbus on");
+    gripper.hold().unwrap();
+    let mut narrowest = 90.0;
+    eventually(|| {
+        let width = millimetres(gripper.as_mut());
+        assert!(width <= narrowest);
+        narrowest = width;
+        (peer.number("gripper_target_mm") - width).abs() < 0.006
+    });
+    assert!(narrowest > 40.0);
 }
 
 #[test]

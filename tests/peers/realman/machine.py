@@ -27,6 +27,8 @@ class Arm:
     def place(self, angles):
         self.position = [float(angle) for angle in angles]
         self.target = self.before = list(angles)
+        # An error stops the arm while frames are on their way. Those are no violation.
+        self.interrupted = False
 
     def angles(self):
         return [round(angle) for angle in self.position]
@@ -42,13 +44,14 @@ class Arm:
     def fail(self, code):
         self.system_error, self.error_pushed = code, False
         self.place(self.angles())
+        self.interrupted = bool(code)
 
     def follow(self, frame):
         """Takes a frame, or ignores it and returns what is wrong with it."""
         if self.system_error and not self.error_pushed:
             return None
         # A motion command clears a system error, so a driver has to latch it.
-        interrupted, self.system_error = self.system_error, 0
+        self.system_error = 0
 
         if len(frame) != 6 or any(type(angle) is not int for angle in frame):
             return f"frame {frame} is not six integers"
@@ -63,7 +66,7 @@ class Arm:
             ]:
                 if abs(value) > limit:
                     problem = f"joint{joint + 1} {what} {value:.0f}, limit {limit}"
-                    return None if interrupted else problem
+                    return None if self.interrupted else problem
 
         self.before, self.target = self.target, frame
         return None

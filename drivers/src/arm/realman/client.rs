@@ -51,6 +51,12 @@ pub fn is_named(reply: &Value, name: &str) -> bool {
     reply["command"] == name || reply["state"] == name
 }
 
+/// Each command has its own name for the field that says so.
+pub fn is_success(reply: &Value) -> bool {
+    let mut fields = reply.as_object().into_iter().flatten();
+    fields.any(|(_, value)| value == true)
+}
+
 impl Client {
     pub fn dial(address: SocketAddrV4) -> Result<Self, DeviceError> {
         let connect = || -> io::Result<TcpStream> {
@@ -100,11 +106,9 @@ impl Client {
         )))
     }
 
-    /// Sends a command that the controller must accept. Each has its own name for the verdict.
+    /// Sends a command that the controller must accept.
     pub fn order(&mut self, request: &Request<impl AsRef<str>>) -> Result<(), DeviceError> {
-        let reply = self.ask(request)?;
-        let mut fields = reply.as_object().into_iter().flatten();
-        if fields.any(|(_, value)| value == true) {
+        if is_success(&self.ask(request)?) {
             Ok(())
         } else {
             Err(DeviceError::new(format!(
@@ -125,7 +129,7 @@ impl Client {
         };
 
         let mut line = Vec::new();
-        while !line.ends_with(b"\n") || line.trim_ascii().is_empty() {
+        while !line.ends_with(b"\r\n") || line.trim_ascii().is_empty() {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
                 return Ok(None);

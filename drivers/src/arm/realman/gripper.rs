@@ -147,12 +147,15 @@ impl Ctag {
         if let Fingers::Watched { target, width } = self.fingers
             && (now - width).abs() > STILL_M
         {
-            // Fingers that an object pushes back are still gripping it.
-            let yielding = (target - now) * (now - width) < 0.0 && self.running_to.is_some();
-            if yielding {
+            let lead = self.settings.hold_lead_m;
+            let away_from_target = (target - now) * (now - width) < 0.0;
+
+            if away_from_target && self.running_to.is_some() {
+                // An object pushes them back, so they are still gripping it.
                 self.fingers = Fingers::Watched { target, width: now };
             } else {
-                let lead = self.settings.hold_lead_m;
+                // After a lost command they may be on an older move. Closing loosens nothing.
+                let target = if away_from_target { 0.0 } else { target };
                 self.send(target.clamp(now - lead, now + lead))?;
                 self.fingers = Fingers::Settled;
             }

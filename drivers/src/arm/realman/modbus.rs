@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::GripperSettings;
-use super::client::Client;
-use super::commands::request;
+use super::client::{self, Client};
+use super::commands::{Request, request};
 use super::handshake::{self, Generation};
 use crate::arm::DeviceError;
 
@@ -73,42 +73,57 @@ impl Modbus {
                 Ok(i32::from_be_bytes([a, b, c, d].map(|byte| byte as u8)))
             }
             (Generation::Fourth, &[high, low]) => Ok(high << 16 | low & 0xFFFF),
-            _ => Err(DeviceError::new(format!(
-                "Modbus device {device} gave no value for register {address:#06x}; check its \
-                 cable and supply (`gripper.tool_voltage_v`), `gripper.device`, `gripper.baud` \
-                 and `gripper.position_register`"
-            ))),
+            _ => Err(self.failure("read", address)),
         }
     }
 
     pub fn write_word(&mut self, address: u16, value: u16) -> Result<(), DeviceError> {
         let device = self.device;
-        match self.generation {
-            Generation::Third => self.client.order(&request(
+        let command = match self.generation {
+            Generation::Third => request(
                 "write_single_register",
                 format!(r#""port":1,"address":{address},"data":{value},"device":{device}"#),
-            )),
-            Generation::Fourth => self.write_words(address, &[value]),
-        }
+            ),
+            Generation::Fourth => self.words(address, &[value]),
+        };
+        self.write(address, &command)
     }
 
     /// Writes two registers, high word first.
     pub fn write_long(&mut self, address: u16, value: i32) -> Result<(), DeviceError> {
         let (device, bytes) = (self.device, json!(value.to_be_bytes()));
-        match self.generation {
-            Generation::Third => self.client.order(&request(
+        let command = match self.generation {
+            Generation::Third => request(
                 "write_registers",
                 format!(r#""port":1,"address":{address},"num":2,"data":{bytes},"device":{device}"#),
-            )),
-            Generation::Fourth => self.write_words(address, &[(value >> 16) as u16, value as u16]),
+            ),
+            Generation::Fourth => self.words(address, &[(value >> 16) as u16, value as u16]),
+        };
+        self.write(address, &command)
+    }
+
+    /// Generation 4's one command for writing.
+    fn words(&self, address: u16, words: &[u16]) -> Request {
+        let (device, words) = (self.device, json!(words));
+        request(
+            "write_modbus_rtu_registers",
+            format!(r#""address":{address},"device":{device},"type":1,"data":{words}"#),
+        )
+    }
+
+    fn write(&mut self, address: u16, command: &Request) -> Result<(), DeviceError> {
+        if client::is_success(&self.client.ask(command)?) {
+            Ok(())
+        } else {
+            Err(self.failure("write", address))
         }
     }
 
-    fn write_words(&mut self, address: u16, words: &[u16]) -> Result<(), DeviceError> {
-        let (device, words) = (self.device, json!(words));
-        self.client.order(&request(
-            "write_modbus_rtu_registers",
-            format!(r#""address":{address},"device":{device},"type":1,"data":{words}"#),
+    fn failure(&self, verb: &str, address: u16) -> DeviceError {
+        DeviceError::new(format!(
+            "cannot {verb} register {address:#06x} of Modbus device {}; check its cable and supply \
+             (`gripper.tool_voltage_v`), `gripper.device`, `gripper.baud` and the register map",
+            self.device
         ))
     }
 }
