@@ -2,6 +2,7 @@
 
 pub mod franka;
 pub mod panda;
+pub mod realman;
 
 use std::sync::Arc;
 
