@@ -1,5 +1,7 @@
 //! What the daemon needs from a camera.
 
+pub mod realsense;
+
 use crate::arm::DeviceError;
 use crate::clock::Stamp;
 
