@@ -58,7 +58,7 @@ fn a_frozen_image_is_a_dead_camera() {
     let (_, frames) = await_error(&mut *camera, "colour frames stop");
     assert_eq!(numbers(&frames), [7]);
     // Starting it again does not make that image new.
-    for _ in 0..2 {
+    for _ in 0..4 {
         assert!(camera.next_frame().is_err());
     }
 }
@@ -120,7 +120,8 @@ fn a_bag_that_ended_stays_dead_until_another_takes_its_place() {
     let bag = Bag::new("--numbers 31,32,33,34,35,36,37,38,39,40");
     let mut camera = opened(&bag.once());
     assert_rising(&numbers(&play_out(&mut *camera)));
-    for _ in 0..2 {
+    // The first errors may come while the old connection is still closing.
+    for _ in 0..4 {
         assert!(play_out(&mut *camera).is_empty());
     }
 

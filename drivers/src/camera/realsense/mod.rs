@@ -30,7 +30,7 @@ pub fn open(settings: &Settings, size: [u32; 2], fps: f64) -> Result<Box<dyn Cam
     driver::open(settings, size, fps)
 }
 
-/// The cameras that are plugged in, by serial number.
+/// The cameras that are plugged in, by serial number. It takes about 2 s.
 pub fn devices() -> Result<Vec<DeviceInfo>, DeviceError> {
     driver::devices()
 }
@@ -38,7 +38,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>, DeviceError> {
 /// Ends the process like [`std::process::exit`], but safely while a camera is open or hung.
 ///
 /// An ordinary exit destroys librealsense's globals under its running threads, which can crash.
-/// So while any may be running, this flushes standard output and skips the C exit handlers.
+/// So in a build with the driver, this flushes standard output and skips the C exit handlers.
 pub fn exit(code: u8) -> ! {
     driver::exit(code.into())
 }

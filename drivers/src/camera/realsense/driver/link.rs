@@ -20,6 +20,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(500);
 /// A thread that has said nothing for this long is stuck, and another takes over.
 const STUCK_AFTER: Duration = Duration::from_secs(10);
 const MOST_STUCK_THREADS: usize = 8;
+/// A healthy close takes up to 2 s, as librealsense waits out its watch for new devices.
 const CLOSE_WITHIN: Duration = Duration::from_secs(3);
 /// Frames that may wait for the caller. They are already stamped, so waiting only ages them.
 const BACKLOG_FRAMES: usize = 4;
@@ -159,7 +160,9 @@ impl Connection {
 }
 
 fn relay(source: &Source, reports: &SyncSender<Report>, stop: &AtomicBool) {
-    let mut stream = match Stream::start(source) {
+    // Dropping a context takes up to 2 s, which must not delay a report.
+    let mut context = None;
+    let mut stream = match Stream::start(source, &mut context) {
         Ok(stream) => stream,
         Err(failure) => return drop(reports.send(Err(failure))),
     };

@@ -10,7 +10,6 @@ mod stream;
 mod survey;
 
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use realsense_rust::context::Context;
 
@@ -19,9 +18,6 @@ use self::source::Source;
 use super::{DeviceInfo, Settings};
 use crate::arm::DeviceError;
 use crate::camera::Camera;
-
-/// Set once librealsense may have threads. Some are shared by all cameras, so it is never cleared.
-static LIBRARY_USED: AtomicBool = AtomicBool::new(false);
 
 /// Why there is no frame.
 #[derive(Debug)]
@@ -69,15 +65,11 @@ pub fn exit(code: i32) -> ! {
         safe fn _exit(status: std::ffi::c_int) -> !;
     }
 
-    if LIBRARY_USED.load(Ordering::SeqCst) {
-        std::io::stdout().flush().ok();
-        _exit(code)
-    }
-    std::process::exit(code)
+    std::io::stdout().flush().ok();
+    _exit(code)
 }
 
 fn new_context() -> Result<Context, Failure> {
-    LIBRARY_USED.store(true, Ordering::SeqCst);
     Context::new().map_err(|error| {
         Failure::Outage(format!(
             "librealsense did not start ({error}); check that it is version 2.56 or later"

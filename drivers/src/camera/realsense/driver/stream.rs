@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use realsense_rust::config::Config;
+use realsense_rust::context::Context;
 use realsense_rust::frame::{ColorFrame, CompositeFrame, DepthFrame, FrameEx};
 use realsense_rust::kind::{Rs2Format, Rs2StreamKind};
 use realsense_rust::pipeline::{ActivePipeline, InactivePipeline};
@@ -43,12 +44,13 @@ pub struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn start(source: &'a Source) -> Result<Self, Failure> {
+    /// Leaves a fresh context in `context`, so that nothing of a lost device is used again.
+    pub fn start(source: &'a Source, context: &mut Option<Context>) -> Result<Self, Failure> {
         let settings = &source.settings;
         let bag = settings.bag.as_deref();
         let version = bag.map(|bag| source.unplayed(bag)).transpose()?;
         let _turn = bag.is_none().then(take_turn);
-        let pipeline = start_pipeline(source)?;
+        let pipeline = start_pipeline(source, context.insert(new_context()?))?;
 
         let device = pipeline.profile().device();
         let mut settle = Duration::ZERO;
@@ -156,21 +158,19 @@ fn take_turn() -> Option<MutexGuard<'static, ()>> {
     None
 }
 
-fn start_pipeline(source: &Source) -> Result<ActivePipeline, Failure> {
+fn start_pipeline(source: &Source, context: &mut Context) -> Result<ActivePipeline, Failure> {
     let settings = &source.settings;
-    // A fresh context each time, so that nothing of a lost device is kept.
-    let mut context = new_context()?;
     let mut config = Config::new();
 
     let choice = if let Some(bag) = &settings.bag {
-        let choice = survey::choose(&survey::load_bag(&mut context, bag)?, source)?;
+        let choice = survey::choose(&survey::load_bag(context, bag)?, source)?;
         config
             .enable_device_from_file(bag, settings.repeat)
             .map_err(Failure::library)?;
         choice
     } else {
         let serial = settings.serial.as_deref().unwrap_or_default();
-        let choice = survey::choose(&survey::find_camera(&context, serial)?, source)?;
+        let choice = survey::choose(&survey::find_camera(context, serial)?, source)?;
         config
             .enable_device_from_serial(&CString::new(serial).map_err(Failure::library)?)
             .map_err(Failure::library)?;
@@ -178,7 +178,7 @@ fn start_pipeline(source: &Source) -> Result<ActivePipeline, Failure> {
     };
     enable_streams(&mut config, source.mode, &choice)?;
 
-    let pipeline = InactivePipeline::try_from(&context).map_err(Failure::library)?;
+    let pipeline = InactivePipeline::try_from(&*context).map_err(Failure::library)?;
     pipeline.start(Some(config)).map_err(Failure::library)
 }
 
