@@ -1,8 +1,6 @@
 //! The `tactus` binary.
 
-use std::process::ExitCode;
-
-fn main() -> ExitCode {
+fn main() {
     // SAFETY: no other thread exists yet, so nothing can be reading the environment.
     #[allow(unsafe_code)]
     unsafe {
@@ -16,5 +14,5 @@ fn main() -> ExitCode {
         std::process::abort();
     }));
 
-    tactus::cli::main()
+    tactus_drivers::camera::realsense::exit(tactus::cli::main())
 }

@@ -19,6 +19,7 @@ fn envelope() -> Envelope {
             min: [-0.25, -0.35, 0.2],
             max: [0.65, 0.35, 0.9],
         },
+        tool_speed: 0.8,
         tolerances: Tolerances::default(),
         kinematics: model.kinematics,
     }
@@ -93,6 +94,9 @@ impl Rig {
         }
 
         let [a, b, c, d] = self.trace.last_chunk().unwrap();
+        let tip = |position: &Joints| self.envelope.kinematics.tool(position).translation.vector;
+        assert!((tip(d) - tip(c)).norm() / self.period <= self.envelope.tool_speed);
+
         for (j, limits) in self.envelope.joints.iter().enumerate() {
             assert!((limits.min..=limits.max).contains(&d[j]), "joint {j}");
             if let Some(taper) = limits.taper {

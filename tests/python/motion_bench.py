@@ -90,7 +90,7 @@ def main():
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
 
-    built_in = lambda: contextlib.nullcontext(argparse.Namespace(table=SIM_ARM))  # noqa: E731
+    built_in = lambda: contextlib.nullcontext(argparse.Namespace(table=SIM_ARM))
     rows = [
         measure("simulator", built_in, toy_bundle.HOME, 1, arguments.stops),
         measure("franka-sim", arm_peers.Franka, toy_bundle.HOME, 1, arguments.stops),

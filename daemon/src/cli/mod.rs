@@ -9,7 +9,6 @@ mod run;
 mod simulate;
 
 use std::io::IsTerminal;
-use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand, ValueEnum};
@@ -93,7 +92,8 @@ enum Backend {
     Cpu,
 }
 
-pub fn main() -> ExitCode {
+/// Returns the exit code.
+pub fn main() -> u8 {
     let cli = Cli::parse();
 
     // The demo draws the daemon's state itself.
@@ -113,14 +113,14 @@ pub fn main() -> ExitCode {
 
     let output = Output::new(cli.json);
     match dispatch(cli.action, &output) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             output.failure(&error);
-            ExitCode::from(if error.is::<ConfigError>() {
+            if error.is::<ConfigError>() {
                 EXIT_BAD_CONFIG
             } else {
                 1
-            })
+            }
         }
     }
 }

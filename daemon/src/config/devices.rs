@@ -54,6 +54,8 @@ pub struct LimitsConfig {
     pub velocity: Option<Vec<f64>>,
     pub acceleration: Option<Vec<f64>>,
     pub jerk: Option<Vec<f64>>,
+    /// One value, for the tool tip.
+    pub tool_speed_m_s: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,6 +12,9 @@ use crate::config::{ArmConfig, ArmKind, ZenohArmConfig};
 /// The pose that episodes start from.
 pub const HOME: &str = "home";
 
+/// In m/s. It is below the speed at which a Franka has a reflex.
+const MAX_TOOL_SPEED: f64 = 1.5;
+
 #[derive(Clone, Debug)]
 pub enum ArmDriver {
     Sim,
@@ -204,6 +207,13 @@ impl RigArm {
         let joints: Vec<String> = arm.joints.clone().unwrap_or_else(numbered);
         section.require_count("joints", joints.len(), count)?;
         check_bounds(section, arm)?;
+        let tool_speed = arm.limits.tool_speed_m_s.unwrap_or(MAX_TOOL_SPEED);
+        let problem = format!("must be from 0.01 to {MAX_TOOL_SPEED}");
+        section.require(
+            (0.01..=MAX_TOOL_SPEED).contains(&tool_speed),
+            "limits.tool_speed_m_s",
+            problem,
+        )?;
 
         let mut rig_arm = Self {
             name: name.into(),
@@ -221,6 +231,7 @@ impl RigArm {
                     speed_scale,
                 )?,
                 workspace: arm.workspace,
+                tool_speed: tool_speed * speed_scale,
                 tolerances: arm.tolerances,
                 kinematics: model.kinematics,
             },

@@ -6,6 +6,11 @@ use super::brake::Brake;
 use super::{Kinematics, MotionFault};
 use crate::Joints;
 
+/// The tool's speed is checked at this many instants of a brake, against this share of its limit.
+/// The rest of the limit covers what happens between them.
+const TOOL_SPEED_SAMPLES: u32 = 16;
+const TOOL_SPEED_SHARE: f64 = 0.95;
+
 /// Limits of one joint, in radians and seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JointLimits {
@@ -76,6 +81,8 @@ impl Default for Tolerances {
 pub struct Envelope {
     pub joints: Vec<JointLimits>,
     pub workspace: Workspace,
+    /// The highest speed of the tool tip, in m/s.
+    pub tool_speed: f64,
     pub tolerances: Tolerances,
     pub kinematics: Kinematics,
 }
@@ -119,17 +126,32 @@ impl Envelope {
                 && brake.peak_speeds[1] <= up
         });
 
-        within_joint_limits && self.stays_in_workspace(brakes, period)
-    }
-
-    /// No frame moves faster than `speed`, so the cycles that it takes to cross the present
-    /// clearance need no check. Far from the walls one look covers the whole brake.
-    fn stays_in_workspace(&self, brakes: &[Brake], period: f64) -> bool {
         let duration = brakes.iter().map(Brake::duration).fold(0.0, f64::max);
+        // No frame moves faster than this.
         let speed: f64 = (brakes.iter().zip(self.kinematics.reach()))
             .map(|(brake, reach)| brake.peak_speeds[0].max(brake.peak_speeds[1]) * reach)
             .sum();
 
+        within_joint_limits
+            && (speed <= self.tool_speed || self.keeps_tool_speed(brakes, duration))
+            && self.stays_in_workspace(brakes, period, duration, speed)
+    }
+
+    /// Braking can speed the tool up, when a joint that cancelled another's motion stops first.
+    fn keeps_tool_speed(&self, brakes: &[Brake], duration: f64) -> bool {
+        (0..=TOOL_SPEED_SAMPLES).all(|sample| {
+            let time = duration * f64::from(sample) / f64::from(TOOL_SPEED_SAMPLES);
+            let (position, velocity): (Joints, Joints) =
+                (brakes.iter().map(|brake| brake.at(time)))
+                    .map(|motion| (motion.position, motion.velocity))
+                    .unzip();
+            self.kinematics.tool_speed(&position, &velocity) <= TOOL_SPEED_SHARE * self.tool_speed
+        })
+    }
+
+    /// The cycles that it takes to cross the present clearance at `speed` need no check.
+    /// Far from the walls one look covers the whole brake.
+    fn stays_in_workspace(&self, brakes: &[Brake], period: f64, duration: f64, speed: f64) -> bool {
         let mut cycle = 0.0;
         loop {
             let time = cycle * period;

@@ -66,6 +66,26 @@ impl Kinematics {
         self.frames(position).last().unwrap_or(self.tool)
     }
 
+    /// For each joint, the tool tip's velocity and the axis of its turning, at 1 rad/s.
+    fn jacobian(&self, position: &[f64]) -> PerJoint<(Vector3<f64>, Vector3<f64>)> {
+        let tip = self.tool(position).translation.vector;
+        (self.frames(position).take(position.len()))
+            .map(|frame| {
+                let axis = frame * Vector3::z();
+                (axis.cross(&(tip - frame.translation.vector)), axis)
+            })
+            .collect()
+    }
+
+    /// The tool tip's speed in m/s.
+    pub(super) fn tool_speed(&self, position: &[f64], velocity: &[f64]) -> f64 {
+        let parts = self.jacobian(position).into_iter().zip(velocity);
+        parts
+            .map(|((linear, _), &velocity)| linear * velocity)
+            .sum::<Vector3<f64>>()
+            .norm()
+    }
+
     /// For each joint, a bound on the distance from its axis to any frame that it moves.
     pub(super) fn reach(&self) -> &[f64] {
         &self.reach
@@ -87,11 +107,8 @@ impl Kinematics {
                 return Some(position);
             }
 
-            let jacobian: PerJoint<_> = (self.frames(&position).take(position.len()))
-                .map(|frame| {
-                    let axis = frame * Vector3::z();
-                    stack(axis.cross(&(tip - frame.translation.vector)), axis)
-                })
+            let jacobian: PerJoint<_> = (self.jacobian(&position).into_iter())
+                .map(|(linear, axis)| stack(linear, axis))
                 .collect();
             let gram: Matrix6<f64> = jacobian.iter().map(|c| c * c.transpose()).sum();
             let step = error.cap_magnitude(0.05);

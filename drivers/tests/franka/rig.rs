@@ -140,6 +140,7 @@ impl Rig {
                 max: [2.0; 3],
             },
             // These tests ask for more than the limits allow.
+            tool_speed: 1.5,
             tolerances: Tolerances {
                 limiting_rad: f64::INFINITY,
                 ..Tolerances::default()

@@ -138,6 +138,7 @@ pub fn envelope(settings: &Settings) -> Envelope {
             max: [2.0; 3],
         },
         // Wild chunks and a busy machine must not end a run: the driver is on trial here.
+        tool_speed: f64::INFINITY,
         tolerances: Tolerances {
             sustained_s: 100.0,
             silence_s: 100.0,

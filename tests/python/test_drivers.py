@@ -1,0 +1,160 @@
+"""Whole episodes through the Franka, Realman and RealSense drivers."""
+
+import math
+import os
+import subprocess
+
+import episode_files
+import numpy as np
+import pytest
+import toy_bundle
+from arm_peers import Franka, Realman
+from conftest import BINARY, EXAMPLE, REPOSITORY, SIM_ARM, SIM_CAMERA
+
+SIM_CAMERAS = EXAMPLE[EXAMPLE.index("[cameras.side]") :]
+BAG_CAMERA = """
+[cameras.side]
+kind = "realsense"
+size = [256, 192]
+fps = 30
+realsense = { bag = "side.bag", depth = true, repeat = REPEAT }
+"""
+
+
+def test_trained_policy_recalls_through_the_franka_driver(lab):
+    with Franka() as franka:
+        lab.run(devices=franka.table + SIM_CAMERAS)
+        assert lab.carry_out("home")["reason"] == "at home"
+        outcome = lab.episode(seed=2)
+
+    assert (outcome["success"], outcome["fault"]) == (True, False), outcome["reason"]
+    assert lab.tactus("replay", outcome["recording"])[0] == 0
+
+
+def test_reflex_latches_and_closes_the_recording_and_only_a_new_start_moves(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.001), max_steps=45)
+    with Franka() as franka:
+        lab.run(bundle, devices=franka.table + SIM_CAMERA)
+        lab.carry_out("home")
+        lab.ask("start")
+        lab.wait_for(lambda status: status["tick"] > 8)
+        franka.order("mode Reflex")
+
+        status = lab.wait_for(lambda status: status["state"] != "running")
+        assert status["state"] == "fault" and "reflex" in status["reason"].lower()
+        assert len(status["last_episode"]["last_states"]) == 50
+        assert not lab.ask("start")["accepted"]
+
+        franka.order("mode Idle")
+        before = franka.order("report")
+        assert lab.carry_out("recover")["state"] == "idle"
+        assert franka.order("report") == before
+        assert lab.carry_out("start")["reason"] == "reached max_steps, 45"
+        lab.close()
+
+    code, replay = lab.tactus("replay", status["last_episode"]["recording"])
+    assert (code, replay["incomplete"], replay["outcome"]["fault"]) == (0, None, True)
+
+
+def test_check_prints_both_versions_of_a_franka_that_disagrees(lab):
+    with Franka() as franka:
+        franka.order("version 9")
+        lab.write_rig(devices=franka.table + SIM_CAMERAS)
+        code, result = lab.tactus("check", "--config", "rig.toml")
+
+    (arm,) = (
+        finding for finding in result["checks"] if finding["check"] == "arms.main"
+    )
+    assert (code, arm["ok"]) == (1, False)
+    assert " 9" in arm["detail"] and " 10" in arm["detail"]
+
+
+def test_scripted_trajectory_is_tracked_through_the_realman_driver(lab):
+    bundle = toy_bundle.write(
+        lab.folder / "toy", pose=Realman.POSE, turn=("joint1", 0.015), max_steps=45
+    )
+    with Realman() as realman:
+        lab.write_rig(bundle, devices=realman.table + SIM_CAMERA)
+        assert lab.tactus("check", "--config", "rig.toml")[1]["ok"]
+        untouched = realman.order("report")
+        assert (untouched["frames"], untouched["gripper_writes"]) == (0, 0)
+
+        lab.run(bundle, devices=realman.table + SIM_CAMERA)
+        assert lab.carry_out("home")["reason"] == "at home"
+        outcome = lab.episode()
+        report = realman.order("report")
+
+    assert outcome["reason"] == "reached max_steps, 45"
+    states = episode_files.read(outcome["recording"])["/joint_states"]
+    errors = [abs(states[tick].position[0] - 0.015 * tick) for tick in range(15, 45)]
+    assert np.median(errors) < 0.01
+    assert math.radians(report["joints_deg"][0]) == pytest.approx(0.675, abs=0.03)
+    assert report["violations"] == []
+
+
+def test_realman_error_and_silence_latch_until_recover(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", pose=Realman.POSE, max_steps=450)
+    with Realman() as realman:
+        lab.run(bundle, devices=realman.table + SIM_CAMERA)
+        lab.carry_out("home")
+
+        for order, cause in [("error 0x100D", "collision"), ("push off", "state")]:
+            assert lab.ask("start")["accepted"]
+            lab.wait_for(lambda status: status["tick"] > 5)
+            stops = realman.order(order)["stops"]
+            assert (
+                cause
+                in lab.wait_for(lambda status: status["state"] == "fault")["reason"]
+            )
+
+            realman.order("push on")
+            assert lab.carry_out("recover")["state"] == "idle"
+            assert realman.order("report")["stops"] > stops
+        lab.close()
+
+
+@pytest.mark.parametrize("name", ["franka", "realman"])
+def test_example_rig_asks_to_be_filled_in(lab, name):
+    code, result = lab.tactus("check", "--config", REPOSITORY / f"deploy/{name}.toml")
+
+    assert (
+        code == 78
+        and f"{name}.address" in result["error"]
+        and "fill in" in result["error"]
+    )
+
+
+def test_default_build_says_how_to_get_the_realsense_driver(lab):
+    lab.write_rig(
+        toy_bundle.write(lab.folder / "toy"),
+        devices=SIM_ARM + BAG_CAMERA.replace("REPEAT", "true"),
+    )
+
+    for command in (["devices"], ["run", "--config", "rig.toml"]):
+        assert "--features realsense" in lab.tactus(*command)[1]["error"]
+
+
+def test_bag_is_a_camera_whose_depth_is_recorded_and_whose_end_is_a_fault(
+    lab, monkeypatch
+):
+    library = REPOSITORY / "target/peers/realsense/conda/lib"
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(library), prepend=os.pathsep)
+    lab.binary = f"{BINARY}-realsense"
+    make_bag = [REPOSITORY / "tests/peers/realsense/make-bag", lab.folder / "side.bag"]
+    subprocess.run(
+        [*make_bag, "--size", "256x192", "--fps", "30", "--frames", "150"], check=True
+    )
+
+    bundle = toy_bundle.write(lab.folder / "toy", max_steps=450)
+    lab.run(bundle, devices=SIM_ARM + BAG_CAMERA.replace("REPEAT", "false"))
+    outcome = lab.episode()
+    assert outcome["fault"] and "cameras.side" in outcome["reason"]
+
+    # The first pixel's depth is 500 plus the frame's number.
+    depths = episode_files.read(outcome["recording"])["/depth/side"].values()
+    images = [
+        np.frombuffer(bytes(depth.data), "<u2").reshape(192, 256) for depth in depths
+    ]
+    numbers = [int(image[0, 0]) - 500 for image in images]
+    assert len(set(numbers)) > 15 and numbers == sorted(numbers)
+    assert all(image[10, 20] - image[0, 0] == 40 for image in images)
