@@ -88,7 +88,7 @@ fn a_dropped_camera_leaves_no_thread_or_file_open() {
 fn the_process_exits_cleanly_while_cameras_stream() {
     let Some(settings) = child_settings() else {
         let bag = Bag::new("--frames 5");
-        return (0..10).for_each(|_| run_child(&bag));
+        return (0..20).for_each(|_| run_child(&bag));
     };
 
     let mut camera = opened(&settings);
