@@ -86,7 +86,7 @@ fn newest_target_wins_and_a_grasp_of_nothing_is_no_fault() {
     let mut bench = Bench::new(0.0, |_| {});
     bench.send(&[0.0, 0.08].repeat(20));
     bench.send(&[0.07]);
-    bench.poll_until(|width| (width.unwrap() < 0.03).then_some(()));
+    assert!((0..50).any(|_| bench.linger()["hand"][1] == "move"));
 
     assert_eq!(bench.reach(0.07)["hand"], json!(["grasp", "move"]));
 }

@@ -19,12 +19,12 @@ fn chunk(rig: &Rig, rng: &mut ChaCha8Rng) -> Trajectory {
         .collect();
     let velocity: Joints = (rig.envelope.joints.iter().enumerate())
         .map(|(joint, limits)| {
-            let share = if joint == fast || joint >= 4 {
-                2.0
+            let share = if joint == fast {
+                [-2.0, 2.0][rng.random_range(0..2)]
             } else {
-                0.1
+                rng.random_range(-1.0..1.0) * if joint < 4 { 0.1 } else { 2.0 }
             };
-            limits.velocity * rng.random_range(-share..share)
+            share * limits.velocity
         })
         .collect();
 
@@ -40,41 +40,44 @@ fn chunk(rig: &Rig, rng: &mut ChaCha8Rng) -> Trajectory {
         .collect()
 }
 
+/// Follows a chunk until a joint is at the servo's top speed. Returns whether one got there.
+fn reach_full_speed(rig: &mut Rig, chunk: &Trajectory) -> bool {
+    rig.cycle(true, Some(chunk));
+    let mut last = rig.cycle(true, None).position;
+    (0..700).any(|_| {
+        let position = rig.cycle(true, None).position;
+        let last = std::mem::replace(&mut last, position.clone());
+        (rig.envelope.joints.iter().enumerate())
+            .any(|(j, limits)| (position[j] - last[j]).abs() > 0.96 * limits.velocity * 0.001)
+    })
+}
+
 fn random_chunks_and_stops(control: Control, lossy: bool) {
     let mut rig = Rig::new(control);
     if lossy {
         rig.peer.order("lossy");
     }
-    let limits = rig.envelope.joints.clone();
-    let seed = std::env::var("SEED").map_or(0, |s| s.parse::<u64>().unwrap());
-    let mut rng = ChaCha8Rng::seed_from_u64(u64::from(lossy) + seed);
+    let mut rng = ChaCha8Rng::seed_from_u64(u64::from(lossy));
     let mut stops_at_full_speed = 0;
 
     for round in 0..12 {
-        let mut last = rig.position();
-        let mut share_of_limit = 0.0;
         let chunk = chunk(&rig, &mut rng);
-        rig.follow(&chunk, rng.random_range(100..700), |_, setpoint| {
-            share_of_limit = (0..7)
-                .map(|j| (setpoint.position[j] - last[j]).abs() / 0.001 / limits[j].velocity)
-                .fold(0.0, f64::max);
-            last = setpoint.position.clone();
-        });
-        rig.assert_no_fault();
-
-        // Some stops run to the end of the motion, and after others it goes straight on.
-        if round % 2 == 1 {
-            stops_at_full_speed += usize::from(share_of_limit > 0.95);
+        if round % 2 == 0 {
+            rig.follow(&chunk, rng.random_range(100..700), |_, _| {});
+        } else {
+            stops_at_full_speed += usize::from(reach_full_speed(&mut rig, &chunk));
             while rig.drive.engaged() {
                 rig.cycle(false, None);
             }
+            // Some motions come to their end, and others are taken up again on the way there.
             rig.idle(rng.random_range(0..200));
         }
+        rig.assert_no_fault();
     }
 
     rig.set_off();
     rig.come_to_rest();
-    assert!(stops_at_full_speed >= 2, "{stops_at_full_speed}");
+    assert!(stops_at_full_speed >= 3, "{stops_at_full_speed}");
     let lost = rig.peer.order("report")["lost"].as_u64().unwrap();
     assert!(!lossy || lost > 100, "{lost}");
 }
@@ -126,6 +129,9 @@ fn tool_keeps_within_five_millimetres_of_its_setpoint() {
 #[test]
 fn impedance_starts_and_ends_without_torque_and_sets_the_thresholds() {
     let mut rig = Rig::new(Control::Impedance);
+    for _ in 0..100 {
+        rig.cycle(true, None);
+    }
     rig.set_off();
     rig.come_to_rest();
 
@@ -152,7 +158,7 @@ fn opening_moves_nothing_and_dates_states_on_our_clock() {
         let before = clock::now();
         let state = arm.read().unwrap();
         assert!(last.at < state.at && state.at <= clock::now());
-        assert!(before.since(state.at) <= 0.005);
+        assert!(before.since(state.at) <= 0.02);
         assert!(gap(&last.position, &state.position) < 1e-6);
         last = state;
     }

@@ -60,12 +60,18 @@ class Losses:
             self.states, self.commands = self.random.choice([(run, 0), (0, run)])
 
 
+def message_id(packet: bytes) -> int:
+    return int.from_bytes(packet[:8], "little")
+
+
 class Wire:
     """The robot's UDP socket, which loses packets and knows whether an answer is due."""
 
     def __init__(self, udp, losses: Losses) -> None:
         self.udp, self.losses = udp, losses
         self.answered = threading.Event()
+        self.sent_id = self.heard_id = 0
+        self.in_step = False
 
     def __getattr__(self, name: str):
         return getattr(self.udp, name)
@@ -75,17 +81,26 @@ class Wire:
             self.losses.states -= 1
             self.losses.total += 1
         else:
+            self.sent_id = message_id(state)
             self.answered.clear()
             self.udp.sendto(state, address)
 
     def recvfrom(self, size: int):
         command, address = self.udp.recvfrom(size)
-        if not self.losses.commands:
+        self.heard_id = message_id(command)
+        if self.losses.commands:
+            self.losses.commands -= 1
+            self.losses.total += 1
+        elif self.in_step and self.heard_id == self.sent_id:
             return command, address
-        self.losses.commands -= 1
-        self.losses.total += 1
-        self.answered.set()
+        # Only a motion's first commands can be late. They are lost too: franka-sim would echo
+        # their torques without counting them, and then see a step.
+        self.note_answer(self.heard_id)
         return b"", address
+
+    def note_answer(self, to_id: int) -> None:
+        if to_id == self.sent_id:
+            self.answered.set()
 
 
 class Robot(FrankaSimServer):
@@ -119,7 +134,12 @@ class Robot(FrankaSimServer):
 
     def _drain_gate(self, answer_deadline: float = 0.0) -> float:
         wire = self.udp_socket
-        while self.connection_running and self.comm.active:
+        while self.connection_running:
+            # A client reads a few states before it sends a motion's first command.
+            running = bool(self.current_motion_id)
+            wire.in_step = running and wire.heard_id > self._motion_epoch_id
+            if not wire.in_step:
+                break
             if wire.answered.wait(0.002):
                 self.losses.cycle()
                 break
@@ -136,7 +156,7 @@ class Robot(FrankaSimServer):
         if self.first_torque is None:
             self.first_torque = self.last_torque
         if wire := self.udp_socket:
-            wire.answered.set()
+            wire.note_answer(command["message_id"])
 
     def _finish_motion(self, command) -> None:
         self.finished += bool(self.current_motion_id)

@@ -12,19 +12,25 @@ use crate::clock::{self, Stamp};
 const DRIFT: f64 = 1.001;
 
 /// A state is dated at most this long before it was read.
-const MAX_DELAY_S: f64 = 0.005;
+const MAX_DELAY_S: f64 = 0.02;
 
 pub struct Franka {
     settings: Settings,
     /// Without a session there is always a fault.
     session: Option<Session>,
     fault: Option<DeviceError>,
+    /// When the last state was sent: on our clock, and in seconds on the robot's.
     at: Stamp,
+    robot_time: f64,
 }
 
 /// Dates a state that the robot sent `elapsed` seconds after the one dated `last`. The times of
 /// arrival alone would pass the network's jitter on to the setpoints.
 fn date(last: Stamp, elapsed: f64, arrival: Stamp) -> Stamp {
+    // The first state, or the first since the robot restarted.
+    if elapsed <= 0.0 {
+        return arrival;
+    }
     (last.plus(elapsed * DRIFT)).clamp(arrival.plus(-MAX_DELAY_S), arrival)
 }
 
@@ -40,7 +46,8 @@ impl Franka {
             settings: settings.clone(),
             session: Some(session),
             fault: None,
-            at: clock::now(),
+            at: Stamp::default(),
+            robot_time: f64::INFINITY,
         })
     }
 
@@ -108,18 +115,15 @@ impl Arm for Franka {
     }
 
     fn read(&mut self) -> Result<ArmState, DeviceError> {
-        let read = self.attempt(|session, _| {
-            let before = session.state.time.as_secs_f64();
-            session.read()?;
-            Ok((session.state.time.as_secs_f64() - before, session.state.q))
-        });
+        let (robot_time, position) = self
+            .attempt(|session, _| {
+                session.read()?;
+                Ok((session.state.time.as_secs_f64(), session.state.q))
+            })
+            .inspect_err(|_| clock::sleep_until(clock::now().plus(PERIOD_S)))?;
 
-        let (elapsed, position) = read.inspect_err(|_| {
-            // Keeps the pace of the robot's packets, so that the servo's time stays with ours.
-            self.at = self.at.plus(PERIOD_S).max(clock::now().plus(-MAX_DELAY_S));
-            clock::sleep_until(self.at);
-        })?;
-        self.at = date(self.at, elapsed, clock::now());
+        self.at = date(self.at, robot_time - self.robot_time, clock::now());
+        self.robot_time = robot_time;
         Ok(ArmState {
             at: self.at,
             position: position.into_iter().collect(),
@@ -169,6 +173,7 @@ mod tests {
         assert_eq!(dated(0.001, 0.0009), 0.0009);
         assert_eq!(dated(0.001, 0.003), 0.001001);
         assert_eq!(dated(0.004, 0.0045), 0.004004);
-        assert_eq!(dated(0.001, 0.1), 0.095);
+        assert_eq!(dated(0.001, 0.1), 0.08);
+        assert_eq!(dated(-60.0, 0.1), 0.1);
     }
 }

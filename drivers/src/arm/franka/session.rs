@@ -140,7 +140,7 @@ impl Session {
         let finished = self
             .link
             .with_dependent_mut(|robot, running| match running {
-                Running::Nothing => Ok(true),
+                Running::Nothing => Ok(false),
                 Running::Torques(control, law) => {
                     let done = releasing && law.done(state);
                     let torques = law.command(state, &self.dynamics, setpoint, releasing);
@@ -157,6 +157,8 @@ impl Session {
 
         if finished {
             self.abandon();
+            // The state in hand still shows our motion, which would bar the next one.
+            self.read()?;
         }
         Ok(())
     }
