@@ -20,15 +20,6 @@ pub struct RigCamera {
     pub fps: f64,
 }
 
-/// A tick could not wait for later frames than these.
-fn check_latency(section: &Section<'_>, ms: f64) -> Checked {
-    section.require(
-        (0.0..=100.0).contains(&ms),
-        "latency_ms",
-        "must be from 0 to 100",
-    )
-}
-
 impl RigCamera {
     pub(super) fn new(section: &Section<'_>, camera: &CameraConfig) -> Checked<Self> {
         section.require(
@@ -47,11 +38,12 @@ impl RigCamera {
 
         if let Some(settings) = &realsense {
             section.table("realsense").adopt(settings.check())?;
-            check_latency(&section.table("realsense"), settings.latency_ms)?;
         }
         if let Some(settings) = &zenoh {
             section.require_zenoh_key("zenoh.key", &settings.key)?;
-            check_latency(&section.table("zenoh"), settings.latency_ms)?;
+            // A tick could not wait for later frames than these.
+            let latency = (0.0..=100.0).contains(&settings.latency_ms);
+            section.require(latency, "zenoh.latency_ms", "must be from 0 to 100")?;
         }
 
         let driver = (view.map(CameraDriver::Sim))

@@ -50,7 +50,7 @@ impl Settings {
                 "automatic exposure sets the gain itself; set exposure_ms too, or remove this key",
             );
         }
-        within("latency_ms", self.latency_ms, 0.0..=1000.0)
+        within("latency_ms", self.latency_ms, 0.0..=100.0)
     }
 
     fn check_source(&self) -> Result<(), (String, String)> {
