@@ -60,7 +60,10 @@ fn random_chunks_and_stops(control: Control, lossy: bool) {
     let mut rng = ChaCha8Rng::seed_from_u64(u64::from(lossy));
     let mut stops_at_full_speed = 0;
 
-    for round in 0..12 {
+    for round in 0..40 {
+        if round >= 12 && stops_at_full_speed >= 3 {
+            break;
+        }
         let chunk = chunk(&rig, &mut rng);
         if round % 2 == 0 {
             rig.follow(&chunk, rng.random_range(100..700), |_, _| {});

@@ -8,6 +8,9 @@ use super::{Motion, PERIOD_S, Settings, Vector, largest};
 const MAX_TORQUE_NM: Vector = [85.0, 85.0, 85.0, 85.0, 11.5, 11.5, 11.5];
 const MAX_STEP_NM: f64 = 990.0 * PERIOD_S;
 
+/// The rest of a step is left to the spring and the damper.
+const FEED_FORWARD_STEP_NM: f64 = 0.7 * MAX_STEP_NM;
+
 /// Before a release, the arm has this long to get below this speed. Then the torque fades out.
 const SETTLE_S: f64 = 0.5;
 const SETTLED_RAD_S: f64 = 0.02;
@@ -16,6 +19,7 @@ const FADE_S: f64 = 0.05;
 pub struct Impedance {
     stiffness: Vector,
     damping: Vector,
+    feed_forward: Vector,
     /// The share of the torque that is sent.
     authority: f64,
     settling_for: f64,
@@ -26,6 +30,7 @@ impl Impedance {
         Self {
             stiffness: settings.stiffness_nm_rad,
             damping: settings.damping_nm_s_rad,
+            feed_forward: Vector::default(),
             authority: 1.0,
             settling_for: 0.0,
         }
@@ -49,14 +54,21 @@ impl Impedance {
         let mass = dynamics.mass(state);
         let coriolis = dynamics.coriolis(state);
 
-        std::array::from_fn(|j| {
+        // A joint whose torque changed sooner than its neighbours' would fling them, so this step
+        // is shortened as a whole.
+        let step: Vector = std::array::from_fn(|j| {
             let inertial: f64 = (0..7)
                 .map(|k| mass[7 * k + j] * setpoint.acceleration[k])
                 .sum();
+            inertial + coriolis[j] - self.feed_forward[j]
+        });
+        let share = FEED_FORWARD_STEP_NM / largest(&step).max(FEED_FORWARD_STEP_NM);
+
+        std::array::from_fn(|j| {
+            self.feed_forward[j] += share * step[j];
             let torque = self.stiffness[j] * (setpoint.position[j] - state.q[j])
                 + self.damping[j] * (setpoint.velocity[j] - state.dq[j])
-                + inertial
-                + coriolis[j];
+                + self.feed_forward[j];
             let torque = self.authority * torque.clamp(-MAX_TORQUE_NM[j], MAX_TORQUE_NM[j]);
 
             // The step counts from the last torque that reached the robot.

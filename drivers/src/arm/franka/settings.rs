@@ -11,7 +11,7 @@ use crate::motion::{JointLimits, Taper};
 
 /// What the servo leaves of the robot's limits. The rest is room to make up for lost packets, and
 /// for a compliant arm to overshoot, without a reflex.
-const POSITION_MARGIN_RAD: f64 = 0.03;
+const POSITION_MARGIN_RAD: f64 = 0.06;
 const VELOCITY_SHARE: f64 = 0.95;
 const ACCELERATION_SHARE: f64 = 0.85;
 const JERK_SHARE: f64 = 0.8;
