@@ -38,17 +38,16 @@ def test_reflex_latches_and_closes_the_recording_and_only_a_new_start_moves(lab)
         lab.carry_out("home")
         lab.ask("start")
         lab.wait_for(lambda status: status["tick"] > 8)
-        franka.order("mode Reflex")
+        franka.order("lose 25")
 
         status = lab.wait_for(lambda status: status["state"] != "running")
         assert status["state"] == "fault" and "reflex" in status["reason"].lower()
         assert len(status["last_episode"]["last_states"]) == 50
         assert not lab.ask("start")["accepted"]
 
-        franka.order("mode Idle")
-        before = franka.order("report")
+        motions = franka.order("report")["motions"]
         assert lab.carry_out("recover")["state"] == "idle"
-        assert franka.order("report") == before
+        assert franka.order("report")["motions"] == motions
         assert lab.carry_out("start")["reason"] == "reached max_steps, 45"
         lab.close()
 

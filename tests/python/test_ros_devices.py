@@ -54,12 +54,12 @@ def run_arm(lab, turn, **options):
 
 
 def test_robot_gets_only_setpoints_within_its_limits_and_only_while_it_moves(lab):
-    robot = run_arm(lab, ("shoulder", 0.03), noise=0.01)
+    robot = run_arm(lab, ("shoulder", 0.015), noise=0.005)
     time.sleep(0.3)
     assert not robot.setpoints
 
     assert lab.carry_out("start")["state"] == "idle"
-    assert robot.pose["shoulder"] == pytest.approx(0.9, abs=0.08)
+    assert robot.pose["shoulder"] == pytest.approx(0.45, abs=0.05)
     assert lab.carry_out("home")["reason"] == "at home"
     assert robot.pose == pytest.approx(POSE, abs=1e-3)
     assert_within_limits_and_at_rest(robot.setpoints)
@@ -73,7 +73,7 @@ def test_gripper_follows_the_policy(lab):
 
 
 def test_silence_in_mid_run_brakes_the_robot_and_latches(lab):
-    robot = run_arm(lab, ("shoulder", 0.03), max_steps=60)
+    robot = run_arm(lab, ("shoulder", 0.015), max_steps=60)
     lab.ask("start")
     lab.wait_for(lambda status: status["tick"] > 10)
     robot.silent = True

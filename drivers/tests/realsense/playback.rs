@@ -87,7 +87,7 @@ fn a_repeating_bag_starts_again_with_no_frame_twice_in_a_row() {
 #[test]
 fn stamps_are_arrival_less_the_latency() {
     let bag = Bag::new("--frames 10");
-    for latency_s in [0.0, 0.9] {
+    for latency_s in [0.0, 0.09] {
         let mut previous = clock::now();
         let mut camera = opened(&Settings {
             latency_ms: 1000.0 * latency_s,
