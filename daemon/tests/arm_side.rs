@@ -364,8 +364,8 @@ fn servo_never_allocates_through_motion_silence_stop_fault_and_recovery() {
             if ms == 2400 {
                 bench.side.gate.request_recovery();
             }
-            bench.side.servos[1].cycle();
             let report = bench.side.servos[0].cycle();
+            bench.side.servos[1].cycle();
             bench.side.grippers[0].cycle(report.at);
             if ms == 2399 {
                 faults.push(report.fault.clone());

@@ -51,6 +51,7 @@ fn servo_with_limits_too_wide_does_raise_a_reflex() {
     let mut rig = Rig::with(Control::Impedance, |envelope| {
         envelope.joints[0].velocity *= 2.0;
         envelope.joints[0].taper = None;
+        envelope.tool_speed = 2.8;
     });
     let mut goal = rig.position();
     goal[0] = 2.5;

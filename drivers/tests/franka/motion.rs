@@ -10,22 +10,12 @@ use tactus_drivers::motion::{Trajectory, Waypoint};
 use crate::rig::{CONTROLS, HOME, Peer, Rig, gap};
 
 /// Sixteen waypoints at 15 Hz that start with a jump and ask for up to twice the speed limits.
-/// Of the four big joints only one is that fast: together they can pass the robot's limit on the
-/// speed of the tool, which the envelope does not bound.
 fn chunk(rig: &Rig, rng: &mut ChaCha8Rng) -> Trajectory {
-    let fast = rng.random_range(0..4);
     let start: Joints = (rig.position().iter())
         .map(|position| position + rng.random_range(-0.3..0.3))
         .collect();
-    let velocity: Joints = (rig.envelope.joints.iter().enumerate())
-        .map(|(joint, limits)| {
-            let share = if joint == fast {
-                [-2.0, 2.0][rng.random_range(0..2)]
-            } else {
-                rng.random_range(-1.0..1.0) * if joint < 4 { 0.1 } else { 2.0 }
-            };
-            share * limits.velocity
-        })
+    let velocity: Joints = (rig.envelope.joints.iter())
+        .map(|limits| limits.velocity * rng.random_range(-2.0..2.0))
         .collect();
 
     (1..=16)
@@ -53,7 +43,8 @@ fn reach_full_speed(rig: &mut Rig, chunk: &Trajectory) -> bool {
 }
 
 fn random_chunks_and_stops(control: Control, lossy: bool) {
-    let mut rig = Rig::new(control);
+    // The robot allows 3 m/s at the flange, which can outrun the fingertips.
+    let mut rig = Rig::with(control, |envelope| envelope.tool_speed = 2.0);
     if lossy {
         rig.peer.order("lossy");
     }
