@@ -43,7 +43,7 @@ class Robot(Sender):
     period = 0.01
 
     def __init__(self, pose):
-        self.pose, self.setpoints = dict(pose), []
+        self.pose, self.setpoints, self.drift = dict(pose), [], 0.0
 
     def start(self, session):
         session.declare_subscriber("robot/*/command", self.follow)
@@ -57,6 +57,8 @@ class Robot(Sender):
             self.setpoints.append(point.positions.copy())
 
     def send(self):
+        if self.drift:
+            self.pose["shoulder"] += self.drift
         # Each joint in a message of its own, as drivers of separate parts send them.
         for name, position in list(self.pose.items()):
             none = np.zeros(0)

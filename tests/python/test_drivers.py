@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import toy_bundle
 from arm_peers import Franka, Realman
-from conftest import BINARY, EXAMPLE, REPOSITORY, SIM_ARM, SIM_CAMERA
+from conftest import BINARY, EXAMPLE, REPOSITORY, SIM_ARM, SIM_CAMERA, until
 
 SIM_CAMERAS = EXAMPLE[EXAMPLE.index("[cameras.side]") :]
 BAG_CAMERA = """
@@ -55,9 +55,13 @@ def test_reflex_latches_and_closes_the_recording_and_only_a_new_start_moves(lab)
     assert (code, replay["incomplete"], replay["outcome"]["fault"]) == (0, None, True)
 
 
-def test_check_prints_both_versions_of_a_franka_that_disagrees(lab):
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [("version 9", [" 9", " 10"]), ("mode UserStopped", ["release the user stop"])],
+)
+def test_check_refuses_a_franka_of_another_version_or_in_a_user_stop(lab, order, words):
     with Franka() as franka:
-        franka.order("version 9")
+        franka.order(order)
         lab.write_rig(devices=franka.table + SIM_CAMERAS)
         code, result = lab.tactus("check", "--config", "rig.toml")
 
@@ -65,7 +69,58 @@ def test_check_prints_both_versions_of_a_franka_that_disagrees(lab):
         finding for finding in result["checks"] if finding["check"] == "arms.main"
     )
     assert (code, arm["ok"]) == (1, False)
-    assert " 9" in arm["detail"] and " 10" in arm["detail"]
+    assert all(word in arm["detail"] for word in words)
+
+
+def test_shutdown_finishes_the_frankas_motion(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.01), max_steps=90)
+    with Franka() as franka:
+        lab.run(bundle, devices=franka.table + SIM_CAMERA)
+        lab.carry_out("home")
+        lab.ask("start")
+        lab.wait_for(lambda status: status["tick"] > 8)
+        lab.close()
+        report = franka.order("report")
+        assert (report["motions"], report["finished"]) == (2, 2)
+
+
+def test_shutdown_stops_closing_fingers_and_a_second_tactus_is_kept_away(lab):
+    bundle = toy_bundle.write(
+        lab.folder / "toy", pose=Realman.POSE, turn=("gripper", -0.03), max_steps=90
+    )
+    with Realman() as realman:
+        lab.run(bundle, devices=realman.table + SIM_CAMERA)
+        lab.carry_out("home")
+        other = (
+            (lab.folder / "rig.toml")
+            .read_text()
+            .replace(lab.endpoint, "unixsock-stream/other")
+        )
+        (lab.folder / "other.toml").write_text(other)
+        assert (
+            "in use by another"
+            in lab.tactus("run", "--config", "other.toml")[1]["error"]
+        )
+
+        lab.ask("start")
+        until(lambda: realman.order("report")["gripper_mm"] < 85)
+        lab.close()
+        assert realman.order("report")["gripper_target_mm"] > 20
+
+
+def test_arm_that_was_stopped_on_a_limit_can_be_homed(lab):
+    bundle = toy_bundle.write(
+        lab.folder / "toy", pose=Realman.POSE, turn=("joint3", -0.015), max_steps=90
+    )
+    with Realman() as realman:
+        limits = "[arms.main.limits]\nmin = [-3, -2, 1.1, -3, -2, -3]"
+        lab.run(bundle, limits, realman.table + SIM_CAMERA)
+        lab.carry_out("home")
+        assert "joint3 asked for" in lab.carry_out("start")["reason"]
+
+        assert lab.carry_out("recover")["state"] == "idle"
+        assert lab.carry_out("home")["reason"] == "at home"
+        lab.close()
 
 
 def test_scripted_trajectory_is_tracked_through_the_realman_driver(lab):

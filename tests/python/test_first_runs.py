@@ -103,7 +103,10 @@ def test_speed_scale_tightens_the_limits_and_is_recorded(lab):
 
 def test_named_pose_is_reached_and_start_is_refused_there(lab):
     park = [0.2, -0.4, 0.0, -2.2, 0.0, 1.9, 0.785]
-    lab.run(extra=f"[arms.main.poses]\npark = {park}")
+    # The tool's limit, not the joints', sets the pace of this move.
+    lab.run(
+        extra=f"[arms.main.poses]\npark = {park}\n[arms.main.limits]\ntool_speed_m_s = 0.1"
+    )
     assert 'there is {"home", "park"}' in lab.ask("home", '{"pose": "dock"}')["reason"]
 
     code, status = lab.tactus("home", "park", "--connect", lab.endpoint)

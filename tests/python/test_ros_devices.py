@@ -1,5 +1,6 @@
 """Arms and cameras of kind `zenoh`."""
 
+import signal
 import time
 
 import episode_files
@@ -24,6 +25,7 @@ limits = {{ min = [-2, -2], max = [2, 2], velocity = [1, 1], acceleration = [4, 
 state_key = "robot/joint_states"
 command_key = "robot/arm/command"
 rate_hz = {RATE_HZ}
+max_gap_s = 0.2
 links = [{{ a = 0, alpha = 0, d = 0.2 }}, {{ a = 0.3, alpha = 0, d = 0 }}]
 tool = [0.3, 0, 0]
 gripper = {{ command_key = "robot/gripper/command", width_m = 0.1 }}
@@ -85,6 +87,36 @@ def test_silence_in_mid_run_brakes_the_robot_and_latches(lab):
 
     robot.silent = False
     until(lambda: lab.carry_out("recover")["state"] == "idle")
+
+
+def test_next_motion_starts_from_the_last_setpoint_of_a_robot_that_sags(lab):
+    robot = run_arm(lab, ("shoulder", 0.01))
+    lab.carry_out("start")
+    robot.pose["shoulder"] -= 0.04
+    time.sleep(0.3)
+
+    assert lab.carry_out("home")["reason"] == "at home"
+    assert_within_limits_and_at_rest(robot.setpoints)
+
+
+def test_robot_that_is_already_moving_is_not_engaged(lab):
+    robot = run_arm(lab, ("shoulder", 0.0))
+    robot.drift = 0.005
+    until(lambda: robot.pose["shoulder"] > 0.1)
+
+    assert "already moving" in lab.carry_out("home")["reason"]
+    assert not robot.setpoints
+
+
+def test_setpoints_do_not_resume_at_speed_after_a_gap(lab):
+    run_arm(lab, ("shoulder", 0.015), max_steps=60)
+    lab.ask("start")
+    lab.wait_for(lambda status: status["tick"] > 10)
+    lab.daemon.send_signal(signal.SIGSTOP)
+    time.sleep(0.22)
+    lab.daemon.send_signal(signal.SIGCONT)
+
+    assert lab.wait_for(lambda status: status["state"] != "running")["state"] == "fault"
 
 
 def test_arm_without_every_limit_is_refused(lab):

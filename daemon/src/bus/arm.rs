@@ -24,8 +24,21 @@ use crate::tap::{Source, tap};
 const FIRST_STATE_PATIENCE_S: f64 = 5.0;
 const SILENT_AFTER_S: f64 = 0.25;
 
-/// Setpoints older than this are never published: the robot would get them in a burst.
-const MAX_BACKLOG_S: f64 = 0.05;
+/// A robot that has moved this far within this time, without our asking, is not engaged.
+const STILL_RAD: f64 = 0.005;
+const STILL_S: f64 = 0.1;
+
+/// A robot this close to its last setpoint is taken to be holding it, or for this long to be still
+/// on its way there. The next motion starts from that setpoint, and so without a step.
+const HOLDING_RAD: f64 = 0.05;
+const SETTLING_S: f64 = 0.5;
+
+fn distance(a: &Joints, b: &Joints) -> f64 {
+    a.iter()
+        .zip(b)
+        .map(|(a, b)| (a - b).abs())
+        .fold(0.0, f64::max)
+}
 
 /// One joint's newest position, and when it came. Joints may come in separate messages.
 #[derive(Default)]
@@ -95,7 +108,12 @@ struct ZenohArm {
     description: String,
     joints: usize,
     period: f64,
+    max_gap: f64,
     next: Stamp,
+    /// When the robot last moved, and to where.
+    moved: (Stamp, Joints),
+    /// The last setpoint, and when it was made.
+    last: Option<(Stamp, Joints)>,
     setpoints: Source<(Stamp, Joints)>,
     sender: Thread,
     /// Set by the sender once it has dropped a setpoint. It then sends no more until `recover`.
@@ -129,9 +147,13 @@ impl Arm for ZenohArm {
         if self.behind.load() {
             return Err(self.backlog.clone());
         }
+        let position = self.position();
+        if distance(&position, &self.moved.1) > STILL_RAD {
+            self.moved = (self.next, position.clone());
+        }
         Ok(ArmState {
             at: self.next,
-            position: self.position(),
+            position,
         })
     }
 
@@ -140,15 +162,31 @@ impl Arm for ZenohArm {
     }
 
     fn engage(&mut self) -> Result<Joints, DeviceError> {
-        Ok(self.position())
+        let (now, position) = (clock::now(), self.position());
+        let held = (self.last.take()).filter(|(_, last)| distance(last, &position) < HOLDING_RAD);
+        let settling = held
+            .as_ref()
+            .is_some_and(|(at, _)| now.since(*at) < SETTLING_S);
+        if now.since(self.moved.0) < STILL_S && !settling {
+            return Err(DeviceError::new(
+                "the robot is already moving; end whatever drives it",
+            ));
+        }
+        Ok(held.map_or(position, |(_, last)| last))
     }
 
     fn write(&mut self, setpoint: &Joints) -> Result<(), DeviceError> {
-        if self.setpoints.is_full() {
+        // After a gap the robot has stopped, and cannot go on at the speed that it had.
+        let now = clock::now();
+        let gap = (self.last.as_ref())
+            .is_some_and(|(at, last)| now.since(*at) > self.max_gap && last != setpoint);
+        if gap || self.setpoints.is_full() {
             self.behind.store(true);
             return Err(self.backlog.clone());
         }
-        self.setpoints.try_push((clock::now(), setpoint.clone()));
+
+        self.setpoints
+            .try_push(self.last.insert((now, setpoint.clone())).clone());
         self.sender.unpark();
         Ok(())
     }
@@ -217,7 +255,7 @@ pub fn open_arm(session: &Session, arm: &RigArm, settings: &ZenohArmConfig) -> R
         std::thread::sleep(Duration::from_millis(10));
     }
 
-    let period = 1.0 / settings.rate_hz;
+    let (period, max_gap) = (1.0 / settings.rate_hz, settings.max_gap_s);
     let publisher = real_time_publisher(session, &settings.command_key)?;
     let (setpoints, mut queued) = tap::<(Stamp, Joints)>(64);
     let behind = Arc::new(AtomicCell::new(false));
@@ -228,7 +266,7 @@ pub fn open_arm(session: &Session, arm: &RigArm, settings: &ZenohArmConfig) -> R
         .spawn(move || {
             loop {
                 for (made, setpoint) in queued.drain() {
-                    let timely = !fell_behind.load() && clock::now().since(made) < MAX_BACKLOG_S;
+                    let timely = !fell_behind.load() && clock::now().since(made) < max_gap;
                     if !timely || publish(&publisher, period, &names, &setpoint).is_err() {
                         fell_behind.store(true);
                     }
@@ -249,7 +287,10 @@ pub fn open_arm(session: &Session, arm: &RigArm, settings: &ZenohArmConfig) -> R
         }));
     }
 
-    let arm = ZenohArm {
+    let mut arm = ZenohArm {
+        max_gap,
+        moved: Default::default(),
+        last: None,
         states,
         description: format!(
             "a robot on {} and {}",
@@ -262,9 +303,10 @@ pub fn open_arm(session: &Session, arm: &RigArm, settings: &ZenohArmConfig) -> R
         sender: sender.thread().clone(),
         behind,
         backlog: DeviceError::new(format!(
-            "setpoints could not be published on {} in time",
+            "setpoints could not be published on {} within {max_gap} s (max_gap_s); give Tactus real-time priority",
             settings.command_key
         )),
     };
+    arm.moved.1 = arm.position();
     Ok((Box::new(arm), gripper))
 }

@@ -148,7 +148,11 @@ pub async fn publish_joint_states(
         JOINT_STATES_PERIOD,
         move |publisher| {
             for (arm, latest) in arms.iter_mut().zip(&mut newest) {
-                *latest = arm.drain().last().or(latest.take());
+                *latest = arm
+                    .drain()
+                    .last()
+                    .or(latest.take())
+                    .filter(|report| !report.stale);
             }
 
             if watched(publisher) && newest.iter().all(Option::is_some) {

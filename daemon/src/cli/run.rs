@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
@@ -30,7 +30,14 @@ impl Args {
     pub fn rig(&self) -> Result<Rig> {
         let mut config = Config::read(&self.config)?;
         config.safety.dry_run |= self.dry_run;
-        config.safety.speed_scale = self.speed_scale.unwrap_or(config.safety.speed_scale);
+        if let Some(scale) = self.speed_scale {
+            let most = config.safety.speed_scale;
+            ensure!(
+                scale <= most,
+                "--speed-scale can only tighten the rig's safety.speed_scale, {most}"
+            );
+            config.safety.speed_scale = scale;
+        }
         Ok(Rig::new(config)?)
     }
 }

@@ -64,10 +64,17 @@ pub struct ZenohArmConfig {
     pub state_key: String,
     pub command_key: String,
     pub rate_hz: f64,
+    /// How long a setpoint of a moving arm may be held up.
+    #[serde(default = "default_max_gap")]
+    pub max_gap_s: f64,
     pub links: Vec<Link>,
     /// The tool tip in the last joint's frame, in metres.
     pub tool: [f64; 3],
     pub gripper: Option<ZenohGripperConfig>,
+}
+
+fn default_max_gap() -> f64 {
+    0.05
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

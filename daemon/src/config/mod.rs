@@ -148,6 +148,9 @@ impl Config {
         })?;
 
         let mut config = Self::parse(&text, origin)?;
+        if config.policy.bundle == Some(PathBuf::new()) {
+            config.policy.bundle = None;
+        }
         let folder = path.parent().unwrap_or(path);
         let bags = (config.cameras.values_mut())
             .filter_map(|camera| Some(&mut camera.realsense.as_mut()?.bag));
@@ -208,7 +211,8 @@ impl Config {
             (Some(folder), None) => ("policy.bundle", Bundle::open(folder)),
             (None, Some(name)) => ("policy.demo", Bundle::built_in(name)),
             _ => {
-                let problem = "give either `bundle`, a folder, or `demo`, a built-in bundle's name";
+                let problem =
+                    "fill in either `bundle`, a folder, or `demo`, a built-in bundle's name";
                 return Err(self.error("policy", problem));
             }
         };

@@ -60,6 +60,20 @@ pub fn check_at_home(arms: &[RigArm], reports: &[&ArmReport]) -> Result<(), Stri
     })
 }
 
+/// How far the tool would go on the way home, if all of it were like its fastest stretch.
+fn tool_travel(arm: &RigArm, from: &[f64]) -> f64 {
+    const STRETCHES: u32 = 32;
+    let tip = |stretch: u32| {
+        let share = f64::from(stretch) / f64::from(STRETCHES);
+        let position: Vec<_> = (from.iter().zip(&arm.home))
+            .map(|(from, to)| from + (to - from) * share)
+            .collect();
+        arm.envelope.kinematics.tool(&position).translation.vector
+    };
+    let longest = (0..STRETCHES).map(|stretch| (tip(stretch + 1) - tip(stretch)).norm());
+    longest.fold(0.0, f64::max) * f64::from(STRETCHES)
+}
+
 impl Homing {
     /// An arm that has no such pose stays where it is.
     pub fn new(pose: &str, arms: &[RigArm], reports: &[&ArmReport]) -> Self {
@@ -88,6 +102,9 @@ impl Homing {
                     .max((60.0 * distance / (LIMIT_SHARE * limits.jerk)).cbrt());
                 path.push((from, to));
             }
+
+            let tool_speed = LIMIT_SHARE * arm.envelope.tool_speed;
+            seconds = seconds.max(1.875 * tool_travel(arm, &report.commanded) / tool_speed);
         }
 
         Self {

@@ -23,6 +23,10 @@ pub struct ArmReport {
     pub limited: bool,
     /// The arm is under the servo's control: from the start of a motion until it is at rest again.
     pub engaged: bool,
+    /// The last motion is quite over: the driver has let go, and the gripper holds.
+    pub settled: bool,
+    /// The arm could not be read, so `measured` is from an earlier cycle.
+    pub stale: bool,
     /// On the first cycle after a stop, the time of its setpoint.
     pub braking_began: Option<Stamp>,
     pub fault: Option<MotionFault>,

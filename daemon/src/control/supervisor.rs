@@ -75,6 +75,13 @@ impl Supervisor {
         }
     }
 
+    /// Adds a cause that became known after the fault was latched.
+    pub fn explain(&mut self, cause: &str) {
+        if let (State::Fault, Some(reason)) = (self.state, &mut self.reason) {
+            *reason = format!("{reason} ({cause})");
+        }
+    }
+
     /// Every arm is still and follows no commands.
     pub fn at_rest(&mut self) {
         if self.state == State::Stopping {

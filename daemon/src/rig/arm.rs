@@ -71,6 +71,12 @@ fn zenoh_model(
         "must be from 50 to 1000",
     )?;
 
+    section.require(
+        (0.01..=1.0).contains(&settings.max_gap_s),
+        "max_gap_s",
+        "must be from 0.01 to 1",
+    )?;
+
     let count = settings.links.len();
     section.require(
         (1..=MAX_JOINTS).contains(&count),
@@ -254,13 +260,21 @@ impl RigArm {
 
     fn pose(&self, section: &Section<'_>, key: &str, pose: &[f64]) -> Checked<Joints> {
         section.require_count(key, pose.len(), self.joints.len())?;
-        (self.envelope.check(pose)).map_err(|fault| {
-            section.error(key, format!("at this pose {}", self.describe(&fault)))
-        })?;
+        (self.envelope.check(pose))
+            .map_err(|fault| section.error(key, format!("at this pose {}", self.cause(&fault))))?;
         Ok(pose.iter().copied().collect())
     }
 
     pub fn describe(&self, fault: &MotionFault) -> String {
+        match fault {
+            MotionFault::OutsideLimits { .. } | MotionFault::OutsideWorkspace { .. } => {
+                format!("{}; guide it back by hand", self.cause(fault))
+            }
+            _ => self.cause(fault),
+        }
+    }
+
+    fn cause(&self, fault: &MotionFault) -> String {
         fault.describe(&self.joints, &self.envelope, &format!("arms.{}", self.name))
     }
 }

@@ -133,6 +133,20 @@ impl Rig {
             top.require(seen.insert(name), "arms", problem)?;
         }
 
+        let mut serials = HashSet::new();
+        for (name, camera) in &self.config.cameras {
+            let serial = camera
+                .realsense
+                .as_ref()
+                .and_then(|settings| settings.serial.as_ref());
+            let unique = serial.is_none_or(|serial| serials.insert(serial.trim()));
+            top.require(
+                unique,
+                &format!("cameras.{name}.realsense.serial"),
+                "is another camera's too; see `tactus devices`",
+            )?;
+        }
+
         let inject = self.config.sim.inject;
         let ordered = inject
             .planner_delay_ms

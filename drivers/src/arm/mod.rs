@@ -61,6 +61,11 @@ pub trait Arm {
         None
     }
 
+    /// Why `engage` would be refused in the robot's present mode.
+    fn refusal(&self) -> Option<DeviceError> {
+        None
+    }
+
     /// Takes control of the arm at rest. Returns the position that setpoints must start from.
     fn engage(&mut self) -> Result<Joints, DeviceError>;
 
@@ -69,6 +74,11 @@ pub trait Arm {
 
     /// Hands the arm back to its own controller. It comes in place of a `write`, at rest.
     fn release(&mut self) -> Result<(), DeviceError>;
+
+    /// The last `release` needs more `read`s to complete.
+    fn releasing(&self) -> bool {
+        false
+    }
 
     /// Clears the device's own fault, and reconnects if need be. It moves nothing.
     fn recover(&mut self) -> Result<(), DeviceError>;
@@ -85,4 +95,9 @@ pub trait Gripper: Send {
 
     /// Stops the fingers where they are and keeps any grip.
     fn hold(&mut self) -> Result<(), DeviceError>;
+
+    /// The last `hold` needs more calls of `width` to complete.
+    fn stopping(&self) -> bool {
+        false
+    }
 }

@@ -11,6 +11,7 @@ pub struct Drive {
     servo: Servo,
     state: ArmState,
     engaged: bool,
+    fresh: bool,
 }
 
 fn checked(state: ArmState) -> Result<ArmState, DeviceError> {
@@ -34,6 +35,7 @@ impl Drive {
             servo,
             state,
             engaged: false,
+            fresh: true,
         })
     }
 
@@ -48,6 +50,20 @@ impl Drive {
 
     pub fn engaged(&self) -> bool {
         self.engaged
+    }
+
+    /// Neither we nor the driver are still commanding the arm.
+    pub fn released(&self) -> bool {
+        !self.engaged && !self.arm.releasing()
+    }
+
+    /// The state is from this cycle.
+    pub fn fresh(&self) -> bool {
+        self.fresh
+    }
+
+    pub fn refusal(&self) -> Option<DeviceError> {
+        self.arm.refusal()
     }
 
     pub fn fault(&self) -> Option<MotionFault> {
@@ -78,12 +94,15 @@ impl Drive {
     pub fn wait(&mut self) {
         self.state.at = self.state.at.plus(self.arm.period());
         let state = self.arm.read();
-        match self.unless_failed(state).map(checked) {
+        let state = self.unless_failed(state).map(checked);
+        self.fresh = matches!(state, Some(Ok(_)));
+        match state {
             Some(Ok(state)) => self.state = state,
             Some(Err(error)) => self.servo.latch(MotionFault::Device(error)),
             None => {}
         }
         if let Some(error) = self.arm.trouble() {
+            self.fresh = false;
             self.servo.latch(MotionFault::Device(error));
         }
     }

@@ -11,6 +11,10 @@ use crate::Joints;
 const TOOL_SPEED_SAMPLES: u32 = 16;
 const TOOL_SPEED_SHARE: f64 = 0.95;
 
+/// An arm that was stopped on a limit may be measured a little beyond it, and must be able to leave.
+const START_SLACK_RAD: f64 = 0.02;
+const START_SLACK_M: f64 = 0.01;
+
 /// Limits of one joint, in radians and seconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct JointLimits {
@@ -88,16 +92,42 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// Says why the arm may not stand at `position`, if it may not.
+    /// Says why the arm may not be sent to `position`, if it may not.
     pub fn check(&self, position: &[f64]) -> Result<(), MotionFault> {
+        self.check_within(position, 0.0, 0.0)
+    }
+
+    /// Says why no motion may start at `position`, if none may.
+    pub fn check_start(&self, position: &[f64]) -> Result<(), MotionFault> {
+        self.check_within(position, START_SLACK_RAD, START_SLACK_M)
+    }
+
+    /// Becomes `envelope`, stretched just enough to hold `position`. It allocates nothing.
+    pub(super) fn stretch(&mut self, envelope: &Self, position: &[f64]) {
+        for ((ours, theirs), &position) in
+            self.joints.iter_mut().zip(&envelope.joints).zip(position)
+        {
+            (ours.min, ours.max) = (theirs.min.min(position), theirs.max.max(position));
+        }
+
+        self.workspace = envelope.workspace;
+        for frame in envelope.kinematics.frames(position) {
+            for (axis, &at) in frame.translation.vector.iter().enumerate() {
+                self.workspace.min[axis] = self.workspace.min[axis].min(at);
+                self.workspace.max[axis] = self.workspace.max[axis].max(at);
+            }
+        }
+    }
+
+    fn check_within(&self, position: &[f64], rad: f64, metres: f64) -> Result<(), MotionFault> {
         for (joint, (&position, limits)) in position.iter().zip(&self.joints).enumerate() {
-            if !(limits.min..=limits.max).contains(&position) {
+            if !(limits.min - rad..=limits.max + rad).contains(&position) {
                 return Err(MotionFault::OutsideLimits { joint, position });
             }
         }
 
         match self.clearance(position) {
-            inside if inside >= 0.0 => Ok(()),
+            inside if inside >= -metres => Ok(()),
             outside => Err(MotionFault::OutsideWorkspace { metres: -outside }),
         }
     }

@@ -27,6 +27,8 @@ pub struct Setpoint {
 
 pub struct Servo {
     envelope: Envelope,
+    /// The envelope, stretched to hold this motion's start. Brakes are proven against it.
+    bounds: Envelope,
     period: f64,
     commanded: PerJoint<JointMotion>,
     asked: Joints,
@@ -45,6 +47,7 @@ impl Servo {
     /// A servo at rest at `position`. It starts in fault if that is outside the envelope.
     pub fn new(envelope: Envelope, period: f64, position: &Joints) -> Self {
         let mut servo = Self {
+            bounds: envelope.clone(),
             envelope,
             period,
             commanded: PerJoint::new(),
@@ -103,14 +106,15 @@ impl Servo {
         self.fault = None;
     }
 
-    /// Starts afresh where an arm at rest is. That is a fault only if it is outside the envelope.
+    /// Starts afresh where an arm at rest is. That is a fault only if it is well outside the envelope.
     pub fn rest_at(&mut self, measured: &Joints) {
         self.stop();
         self.commanded = measured.iter().copied().map(JointMotion::at_rest).collect();
         self.asked = measured.clone();
         self.brakes = self.brakes_from(&self.commanded);
         self.off_setpoint_for = 0.0;
-        self.fault = self.envelope.check(measured).err();
+        self.bounds.stretch(&self.envelope, measured);
+        self.fault = self.envelope.check_start(measured).err();
     }
 
     /// Advances one cycle from `now`, when the arm was at `measured`.
@@ -181,7 +185,7 @@ impl Servo {
 
     fn take_if_stoppable(&mut self, next: PerJoint<JointMotion>) -> bool {
         let brakes = self.brakes_from(&next);
-        let stoppable = self.envelope.contains(&brakes, self.period);
+        let stoppable = self.bounds.contains(&brakes, self.period);
         if stoppable {
             self.commanded = next;
             self.brakes = brakes;

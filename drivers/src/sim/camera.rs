@@ -34,7 +34,9 @@ impl SceneHistory {
     fn at(&self, instant: Stamp) -> Option<Scene> {
         let scenes = self.lock();
         let (at, scene) = scenes.iter().rfind(|(at, _)| *at <= instant)?;
-        (instant.since(*at) <= EXPOSURE_S).then(|| scene.clone())
+        // Across a gap in the arm's reports, the scene stands still.
+        let known = instant.since(*at) <= EXPOSURE_S || scenes.back()?.0 > instant;
+        known.then(|| scene.clone())
     }
 
     fn lock(&self) -> MutexGuard<'_, VecDeque<(Stamp, Scene)>> {

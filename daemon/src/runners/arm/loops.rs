@@ -35,6 +35,8 @@ struct GripperCells {
     width: AtomicCell<f64>,
     /// When the gripper's thread last began a cycle.
     alive_at: AtomicCell<Stamp>,
+    /// The fingers have a target, or have yet to be stopped.
+    busy: AtomicCell<bool>,
 }
 
 /// The servo's end of a gripper.
@@ -91,6 +93,7 @@ impl Port {
                 target: AtomicCell::new(f64::NAN),
                 width: AtomicCell::new(width),
                 alive_at: AtomicCell::new(drive.state().at),
+                busy: AtomicCell::new(false),
             });
             let (report, errors) = tap(1);
 
@@ -132,8 +135,17 @@ fn measure(gripper: &mut dyn Gripper, now: Stamp) -> Result<f64, DeviceError> {
 }
 
 impl GripperLink {
+    fn is_hung(&self, now: Stamp) -> bool {
+        now.since(self.cells.alive_at.load()) > GRIPPER_HUNG_AFTER_S
+    }
+
+    /// There is nothing more that waiting could do for the gripper.
+    fn settled(&self, now: Stamp) -> bool {
+        !self.cells.busy.load() || self.is_hung(now)
+    }
+
     fn error(&mut self, now: Stamp) -> Option<DeviceError> {
-        let hung = now.since(self.cells.alive_at.load()) > GRIPPER_HUNG_AFTER_S;
+        let hung = self.is_hung(now);
         (self.errors.drain().last()).or_else(|| hung.then(|| self.hung.clone()))
     }
 
@@ -147,8 +159,8 @@ impl GripperLink {
 }
 
 impl ServoLoop {
-    pub fn describe(&self) -> String {
-        self.drive.describe()
+    pub fn drive(&self) -> &Drive {
+        &self.drive
     }
 
     /// The instant of the last cycle.
@@ -198,6 +210,9 @@ impl ServoLoop {
                 .map(|link| (link.cells.width.load(), link.last_target)),
             limited: setpoint.limited || gripper_limited,
             engaged: self.drive.engaged(),
+            settled: self.drive.released()
+                && self.gripper.as_ref().is_none_or(|link| link.settled(now)),
+            stale: !self.drive.fresh(),
             braking_began: stopped.then_some(now),
             fault,
             recoveries: self.recoveries,
@@ -210,24 +225,32 @@ impl GripperLoop {
 
     pub fn cycle(&mut self, now: Stamp) {
         self.cells.alive_at.store(now);
-        if let Err(error) = self.try_cycle(now) {
+        let target = Some(self.cells.target.load()).filter(|width| !width.is_nan());
+        if target.is_some() {
+            self.cells.busy.store(true);
+        }
+
+        // The command comes first, so that a failing read cannot keep a hold back.
+        let commanded = self.command(target);
+        let measured =
+            measure(self.gripper.as_mut(), now).map(|width| self.cells.width.store(width));
+        let result = commanded.and(measured);
+        self.cells
+            .busy
+            .store(target.is_some() || result.is_ok() && self.gripper.stopping());
+        if let Err(error) = result {
             self.errors.try_push(error);
         }
     }
 
-    fn try_cycle(&mut self, now: Stamp) -> Result<(), DeviceError> {
-        self.cells.width.store(measure(self.gripper.as_mut(), now)?);
-
-        let target = Some(self.cells.target.load()).filter(|width| !width.is_nan());
-        // A move that failed may still have begun, so it too is followed by a hold.
-        if target != self.sent {
-            self.sent = target.or(self.sent);
-            match target {
-                Some(width) => self.gripper.move_to(width)?,
-                None => self.gripper.hold()?,
-            }
-            self.sent = target;
+    fn command(&mut self, target: Option<f64>) -> Result<(), DeviceError> {
+        if target == self.sent {
+            return Ok(());
         }
-        Ok(())
+        match target {
+            // A move that fails may still have begun, so it too is followed by a hold.
+            Some(width) => self.gripper.move_to(*self.sent.insert(width)),
+            None => self.gripper.hold().map(|()| self.sent = None),
+        }
     }
 }

@@ -1,7 +1,10 @@
 //! Opens an arm on its servo thread, and starts its gripper's thread.
 
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+
 use anyhow::{Context, Result};
-use tactus_drivers::arm::{Devices, franka, realman};
+use tactus_drivers::arm::{DeviceError, Devices, franka, realman};
 use tactus_drivers::clock;
 use tactus_drivers::sim::Pace;
 
@@ -25,12 +28,34 @@ fn open(arm: &RigArm, zenoh: &zenoh::Session) -> Result<Devices> {
     })
 }
 
-/// Returns the arm's description, and `N` readers of its servo's reports.
+/// Keeps a second Tactus on this machine away from the arm, for as long as the socket lives.
+fn claim(arm: &RigArm) -> Result<Option<UnixListener>> {
+    let address = match &arm.driver {
+        ArmDriver::Franka(settings) => &settings.address,
+        ArmDriver::Realman(settings) => &settings.address,
+        ArmDriver::Zenoh(_) | ArmDriver::Sim => return Ok(None),
+    };
+    let name = SocketAddr::from_abstract_name(format!("tactus/arm/{}", address.trim()))?;
+    let claimed = UnixListener::bind_addr(&name).ok().with_context(|| {
+        format!(
+            "{address} is in use by another Tactus or another arm of this rig; stop that one first"
+        )
+    })?;
+    Ok(Some(claimed))
+}
+
+/// What an arm said of itself when it was opened.
+pub struct Opened {
+    pub description: String,
+    pub refusal: Option<DeviceError>,
+}
+
+/// Returns that, and `N` readers of its servo's reports.
 pub fn spawn<const N: usize>(
     threads: &mut Threads,
     port: Port,
     zenoh: &zenoh::Session,
-) -> Result<(String, [Tap<ArmReport>; N])> {
+) -> Result<(Opened, [Tap<ArmReport>; N])> {
     let mut sources = Vec::new();
     let readers = std::array::from_fn(|_| {
         let (source, reader) = tap(REPORT_BACKLOG);
@@ -40,11 +65,16 @@ pub fn spawn<const N: usize>(
 
     let (context, zenoh) = (format!("cannot open arms.{}", port.arm.name), zenoh.clone());
     let opened = threads.open_and_repeat("servo", Priority::Servo, move || {
+        let claim = claim(&port.arm)?;
         let devices = open(&port.arm, &zenoh)?;
         let (mut servo, gripper) = port.connect(devices)?;
-        let description = servo.describe();
+        let opened = Opened {
+            description: servo.drive().describe(),
+            refusal: servo.drive().refusal(),
+        };
 
         let cycle = move || {
+            let _held = &claim;
             let mut report = servo.cycle();
             // A failing arm keeps no beat, and may have taken long to say so.
             if report.fault.is_some() {
@@ -57,9 +87,9 @@ pub fn spawn<const N: usize>(
                 .iter_mut()
                 .for_each(|source| source.try_push(report.clone()));
         };
-        Ok((cycle, (description, gripper)))
+        Ok((cycle, (opened, gripper)))
     });
-    let (description, gripper) = opened.context(context)?;
+    let (opened, gripper) = opened.context(context)?;
 
     if let Some(mut gripper) = gripper {
         threads.repeat("gripper", Priority::Device, move || {
@@ -68,5 +98,5 @@ pub fn spawn<const N: usize>(
             clock::sleep_until(now.plus(GripperLoop::PERIOD_S));
         })?;
     }
-    Ok((description, readers))
+    Ok((opened, readers))
 }

@@ -59,6 +59,8 @@ pub struct ControlLoop {
     at_rest: bool,
     /// Until then an arm may be silent, because its driver is reconnecting.
     recovering_until: Stamp,
+    /// The latched fault says only that an arm fell silent.
+    silent_fault: bool,
     status_at: Stamp,
 }
 
@@ -72,6 +74,7 @@ impl ControlLoop {
             ended_at: Stamp::default(),
             at_rest: true,
             recovering_until: Stamp::default(),
+            silent_fault: false,
             status_at: Stamp::default(),
         }
     }
@@ -136,6 +139,7 @@ impl ControlLoop {
             return;
         }
 
+        let silent = reports.is_err();
         let fault = reports.and_then(|reports| {
             let recovered = reports
                 .iter()
@@ -144,7 +148,7 @@ impl ControlLoop {
                 && self.motion.is_none()
                 && reports
                     .iter()
-                    .all(|report| !report.engaged && report.at > self.ended_at);
+                    .all(|report| report.settled && report.at > self.ended_at);
 
             let faults = (reports.iter().zip(&rig.arms).filter(|_| recovered))
                 .filter_map(|(report, arm)| report.fault.as_ref().map(|fault| arm.describe(fault)));
@@ -152,7 +156,12 @@ impl ControlLoop {
         });
 
         if let Err(reason) = fault {
-            self.end(&End::Fault(reason));
+            // A driver that was silent may yet say why.
+            if std::mem::take(&mut self.silent_fault) && !silent {
+                self.supervisor.explain(&reason);
+            }
+            self.end(&End::Fault(reason.clone()));
+            self.silent_fault = silent && self.supervisor.reason() == Some(&reason);
         } else if self.at_rest {
             self.recovering_until = now;
             self.supervisor.at_rest();

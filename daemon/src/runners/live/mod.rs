@@ -131,9 +131,9 @@ impl Daemon {
         };
         let (mut reports, mut published_reports, mut referee) = (Vec::new(), Vec::new(), None);
         for (port, arm) in ports.into_iter().zip(&rig.arms) {
-            let (description, [for_control, for_bus, for_scene]) =
+            let (opened, [for_control, for_bus, for_scene]) =
                 arms::spawn(&mut threads, port, &zenoh)?;
-            tracing::info!("arms.{} is {description}", arm.name);
+            tracing::info!("arms.{} is {}", arm.name, opened.description);
             if reports.is_empty() {
                 referee = Referee::spawn(&mut threads, &rig, for_scene, sources.scene.clone())?;
             }

@@ -101,7 +101,12 @@ fn time_policy(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<String
     ))
 }
 
-fn judge_arm(arm: &RigArm, description: &str, reports: &[ArmReport]) -> Result<String> {
+fn judge_arm(arm: &RigArm, opened: arms::Opened, reports: &[ArmReport]) -> Result<String> {
+    let description = opened.description;
+    opened
+        .refusal
+        .map_or(Ok(()), Err)
+        .context(description.clone())?;
     let last = (reports
         .last()
         .filter(|last| clock::now().since(last.at) < 0.5))
@@ -109,12 +114,9 @@ fn judge_arm(arm: &RigArm, description: &str, reports: &[ArmReport]) -> Result<S
     if let Some(fault) = last
         .fault
         .clone()
-        .or(arm.envelope.check(&last.measured).err())
+        .or(arm.envelope.check_start(&last.measured).err())
     {
-        return Err(anyhow!(
-            "{}; mend that at the robot, or guide it by hand",
-            arm.describe(&fault)
-        ));
+        return Err(anyhow!(arm.describe(&fault)));
     }
 
     let rate = (reports.len() - 1) as f64 / last.at.since(reports[0].at);
@@ -169,12 +171,12 @@ fn check_devices(findings: &mut Findings, threads: &mut Threads, rig: &Rig, zeno
     let (_, _, ports) = wire(rig, "check");
     for (index, (port, arm)) in ports.into_iter().zip(&rig.arms).enumerate() {
         let judged = arms::spawn(threads, port, &sources.zenoh).and_then(
-            |(description, [mut reports, for_scene])| {
+            |(opened, [mut reports, for_scene])| {
                 if index == 0 {
                     Referee::spawn(threads, rig, for_scene, sources.scene.clone())?;
                 }
                 clock::sleep_until(clock::now().plus(WATCH_S / 2.0));
-                judge_arm(arm, &description, &reports.drain().collect::<Vec<_>>())
+                judge_arm(arm, opened, &reports.drain().collect::<Vec<_>>())
             },
         );
         findings.note(&format!("arms.{}", arm.name), judged);

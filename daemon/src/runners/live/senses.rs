@@ -19,8 +19,9 @@ use crate::rig::{Rig, RigArm};
 use crate::runners::stepper::model_fault;
 use crate::tap::Tap;
 
-/// A device that has said nothing for this long, beyond its own period, counts as gone.
-const SILENT_AFTER_S: f64 = 0.5;
+/// A device that has said nothing for this long, beyond its own period, counts as gone. It is
+/// under the backlog limit, so that a silent arm is not reported as a slow loop.
+const SILENT_AFTER_S: f64 = 0.45;
 
 struct Eye {
     name: String,

@@ -260,4 +260,13 @@ impl Gripper for Hand {
     fn hold(&mut self) -> Result<(), DeviceError> {
         self.attempt(Link::hold)
     }
+
+    fn stopping(&self) -> bool {
+        let pending = self
+            .link
+            .as_ref()
+            .ok()
+            .and_then(|link| link.pending.as_ref());
+        pending.is_some_and(|pending| pending.stop.is_some())
+    }
 }

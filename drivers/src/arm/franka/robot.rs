@@ -130,12 +130,18 @@ impl Arm for Franka {
         })
     }
 
+    fn refusal(&self) -> Option<DeviceError> {
+        let session = self.session.as_ref().filter(|session| !session.moving())?;
+        faults::refusal(&session.state).map(DeviceError::new)
+    }
+
+    fn releasing(&self) -> bool {
+        self.session.as_ref().is_some_and(Session::moving)
+    }
+
     fn engage(&mut self) -> Result<Joints, DeviceError> {
-        let refusal = self.attempt(|session, _| {
-            Ok(faults::refusal(&session.state).filter(|_| !session.moving()))
-        })?;
-        if let Some(cause) = refusal {
-            return Err(self.latch(cause));
+        if let Some(refusal) = self.fault.clone().or_else(|| self.refusal()) {
+            return Err(self.latch(refusal.to_string()));
         }
         Ok(self.attempt(Session::engage)?.into_iter().collect())
     }
