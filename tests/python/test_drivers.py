@@ -57,7 +57,7 @@ def test_reflex_latches_and_closes_the_recording_and_only_a_new_start_moves(lab)
 
 @pytest.mark.parametrize(
     ("order", "words"),
-    [("version 9", [" 9", " 10"]), ("mode UserStopped", ["release the user stop"])],
+    [("version 9", [" 9", " 10"]), ("begin UserStopped", ["release the user stop"])],
 )
 def test_check_refuses_a_franka_of_another_version_or_in_a_user_stop(lab, order, words):
     with Franka() as franka:

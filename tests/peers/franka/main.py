@@ -7,6 +7,7 @@ Hand have been sent so far.
     lose N        lose the next N states
     hang up       close the connections to the arm and the Hand
     mode NAME     report a robot mode: Idle, Guiding, UserStopped or Reflex
+    begin NAME    report that mode to each new connection
     version N     report a protocol version
     object WIDTH  put an object between the fingers; 0 for none
     late stops    make the Hand finish a command before it takes a stop
@@ -40,6 +41,8 @@ def obey(order: list[str], robot: Robot, hand: HandServer) -> None:
                     client.shutdown(socket.SHUT_RDWR)
         case ["mode", name]:
             robot.robot_state.set_robot_mode(RobotMode[f"k{name}"])
+        case ["begin", name]:
+            robot.first_mode = RobotMode[f"k{name}"]
         case ["version", number]:
             robot.library_version = int(number)
         case ["object", width]:

@@ -104,6 +104,9 @@ class Wire:
 
 
 class Robot(FrankaSimServer):
+    # The mode that each new connection finds the robot in, if not idle.
+    first_mode = None
+
     def __init__(self, host: str) -> None:
         super().__init__(
             host=host,
@@ -116,6 +119,11 @@ class Robot(FrankaSimServer):
         self.thresholds = None
         self.motions = self.finished = self.recoveries = 0
         self.first_torque = self.last_torque = None
+
+    def reset_state(self) -> None:
+        super().reset_state()
+        if self.first_mode is not None:
+            self.robot_state.set_robot_mode(self.first_mode)
 
     def report(self) -> dict:
         return {
