@@ -27,6 +27,8 @@ pub struct Setpoint {
 
 pub struct Servo {
     envelope: Envelope,
+    /// The envelope, stretched to hold this motion's start. Brakes are proven against it.
+    bounds: Envelope,
     period: f64,
     commanded: PerJoint<JointMotion>,
     asked: Joints,
@@ -45,6 +47,7 @@ impl Servo {
     /// A servo at rest at `position`. It starts in fault if that is outside the envelope.
     pub fn new(envelope: Envelope, period: f64, position: &Joints) -> Self {
         let mut servo = Self {
+            bounds: envelope.clone(),
             envelope,
             period,
             commanded: PerJoint::new(),
@@ -57,12 +60,12 @@ impl Servo {
             off_setpoint_for: 0.0,
             fault: None,
         };
-        servo.recover(position);
+        servo.rest_at(position);
         servo
     }
 
     pub fn fault(&self) -> Option<MotionFault> {
-        self.fault
+        self.fault.clone()
     }
 
     /// Replaces the reference, starting from the commanded state. Ignored while in fault.
@@ -93,23 +96,25 @@ impl Servo {
         self.limited_for = 0.0;
     }
 
-    /// Stops, and ignores trajectories until `recover`. The first cause is the one that is kept.
+    /// Stops, and ignores trajectories until the fault is cleared. The first cause is the one that is kept.
     pub fn latch(&mut self, fault: MotionFault) {
         self.stop();
         self.fault.get_or_insert(fault);
     }
 
-    /// Clears the fault and rests at `measured`. Does nothing while the arm is still braking.
-    pub fn recover(&mut self, measured: &Joints) {
-        if self.moving() {
-            return;
-        }
+    pub fn clear_fault(&mut self) {
+        self.fault = None;
+    }
+
+    /// Starts afresh where an arm at rest is. That is a fault only if it is well outside the envelope.
+    pub fn rest_at(&mut self, measured: &Joints) {
         self.stop();
         self.commanded = measured.iter().copied().map(JointMotion::at_rest).collect();
         self.asked = measured.clone();
         self.brakes = self.brakes_from(&self.commanded);
         self.off_setpoint_for = 0.0;
-        self.fault = self.envelope.check(measured).err();
+        self.bounds.stretch(&self.envelope, measured);
+        self.fault = self.envelope.check_start(measured).err();
     }
 
     /// Advances one cycle from `now`, when the arm was at `measured`.
@@ -146,7 +151,7 @@ impl Servo {
         if !stepped {
             self.brake();
         }
-        let position: Joints = self.commanded.iter().map(|joint| joint.position).collect();
+        let position = self.position();
         if self.reference.is_some() {
             self.watch_limiting(&position);
         } else {
@@ -159,6 +164,11 @@ impl Servo {
             limited,
             moving: self.moving(),
         }
+    }
+
+    /// The last setpoint.
+    pub fn position(&self) -> Joints {
+        self.commanded.iter().map(|joint| joint.position).collect()
     }
 
     pub fn moving(&self) -> bool {
@@ -175,7 +185,7 @@ impl Servo {
 
     fn take_if_stoppable(&mut self, next: PerJoint<JointMotion>) -> bool {
         let brakes = self.brakes_from(&next);
-        let stoppable = self.envelope.contains(&brakes, self.period);
+        let stoppable = self.bounds.contains(&brakes, self.period);
         if stoppable {
             self.commanded = next;
             self.brakes = brakes;
@@ -215,7 +225,7 @@ impl Servo {
     }
 
     fn watch_following(&mut self, measured: &Joints) {
-        let commanded: Joints = self.commanded.iter().map(|joint| joint.position).collect();
+        let commanded = self.position();
         let (joint, gap) = widest_gap(&commanded, measured);
         let tolerances = self.envelope.tolerances;
         self.off_setpoint_for = self.accrue(self.off_setpoint_for, gap, tolerances.following_rad);
