@@ -3,10 +3,14 @@
 use tactus_drivers::motion::minimum_jerk;
 
 use super::joints::ArmReport;
-use super::{Action, End, LOOKAHEAD};
+use super::{Action, End};
 use crate::rig::{HOME, RigArm};
 
 pub const HOMING_PERIOD_S: f64 = 0.05;
+
+/// Waypoints in a command. The servo goes no faster than lets it stop at the last of them, so with
+/// fewer an arm with gentle limits would fall behind.
+pub const HOMING_LOOKAHEAD: u32 = 10;
 
 /// The highest joint speed, in rad/s, and the highest share of any of the rig's limits.
 const SPEED: f64 = 0.5;
@@ -159,7 +163,10 @@ impl Homing {
                 .chain(widths.iter().copied())
                 .collect()
         };
-        Ok((names.collect(), (1..=LOOKAHEAD).map(action).collect()))
+        Ok((
+            names.collect(),
+            (1..=HOMING_LOOKAHEAD).map(action).collect(),
+        ))
     }
 }
 

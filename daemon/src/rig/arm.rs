@@ -66,9 +66,9 @@ fn zenoh_model(
     section.require_zenoh_key("state_key", &settings.state_key)?;
     section.require_zenoh_key("command_key", &settings.command_key)?;
     section.require(
-        (50.0..=1000.0).contains(&settings.rate_hz),
+        (100.0..=1000.0).contains(&settings.rate_hz),
         "rate_hz",
-        "must be from 50 to 1000",
+        "must be from 100 to 1000",
     )?;
 
     section.require(

@@ -3,10 +3,10 @@
 use tactus_drivers::clock::Stamp;
 
 use super::outlet::Outlet;
+use crate::control::End;
 use crate::control::beat::Beat;
-use crate::control::homing::{HOMING_PERIOD_S, Homing};
+use crate::control::homing::{HOMING_LOOKAHEAD, HOMING_PERIOD_S, Homing};
 use crate::control::joints::ArmReport;
-use crate::control::{End, LOOKAHEAD};
 use crate::messages::ros::JointTrajectory;
 use crate::rig::RigArm;
 
@@ -56,7 +56,7 @@ impl GoingHome {
         // had, and does not hurry.
         let missed = (now.since(beat.instant(self.tick)) / beat.period) as u32;
         if missed > 0 {
-            self.tick += missed.min(LOOKAHEAD - 1);
+            self.tick += missed.min(HOMING_LOOKAHEAD - 1);
             beat.start = beat.start.plus(now.since(beat.instant(self.tick)));
         }
 
