@@ -4,8 +4,8 @@ import pytest
 import torch
 from transformers import BertConfig, Dinov2Config, Dinov2Model
 
+from tactus_policy.backbones import DinoBackbone
 from tactus_policy.checkpoint import Checkpoint
-from tactus_policy.recat.backbones import DinoBackbone
 
 
 @pytest.fixture(scope="module")

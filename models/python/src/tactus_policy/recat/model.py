@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from tactus_policy.backbones import make_backbone
 from tactus_policy.errors import InputError
 from tactus_policy.interface import Interface
 from tactus_policy.recat.attention import feed_forward
-from tactus_policy.recat.backbones import make_backbone
 from tactus_policy.recat.compressor import Compressor
 from tactus_policy.recat.config import Config
 from tactus_policy.recat.decoder import Decoder
@@ -33,7 +33,9 @@ class ReCAT(nn.Module):
             )
         cameras, joints = len(interface.cameras), len(interface.state.names)
 
-        self.backbone = make_backbone(config, cameras, sizes.pop())
+        self.backbone = make_backbone(
+            config.backbone, cameras, sizes.pop(), config.conv_channels
+        )
         self.compressor = Compressor(
             config, cameras, self.backbone.channels, self.backbone.grid
         )

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from tactus_policy.errors import InputError
 from tactus_policy.interface import Channels, Interface
-from tactus_policy.recat.backbones import ConvBackbone
+from tactus_policy.backbones import ConvBackbone
 from tactus_policy.recat.config import Config
 from tactus_policy.recat.model import ReCAT
 from tactus_policy.recordings import Episode

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from tactus_policy.errors import InputError
-from tactus_policy.recat.config import Config
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -91,11 +90,15 @@ class DinoBackbone(nn.Module):
 
 
 def make_backbone(
-    config: Config, cameras: int, size: tuple[int, int]
+    name: str,
+    cameras: int,
+    size: tuple[int, int],
+    conv_channels: tuple[int, ...] = (16, 32, 64),
 ) -> ConvBackbone | DinoBackbone:
-    if config.backbone == "conv":
-        return ConvBackbone(config.conv_channels, cameras, size)
-    return DinoBackbone(config.backbone, size)
+    """`name` is `conv`, or the hub name or folder of a DINOv2 model."""
+    if name == "conv":
+        return ConvBackbone(conv_channels, cameras, size)
+    return DinoBackbone(name, size)
 
 
 def _grid(size: tuple[int, int], patch: int) -> tuple[int, int]:
