@@ -6,33 +6,34 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from tactus_policy.recat.model import ReCAT
-from tactus_policy.training.batches import Example
+from tactus_policy.training.example import Example
 
 # In normalised units. Larger errors count linearly, so that what cannot be foreseen
 # does not drown the last centimetre.
 HUBER_WIDTH = 0.05
 # The weight of a chunk's last action against its first; late ones are rarely executed.
 LAST_ACTION_WEIGHT = 0.25
+FRAMES_READ_AT_ONCE = 256
 
 
 class Objective(nn.Module):
     """The model, its training-only head, and their losses."""
 
-    def __init__(self, model: ReCAT, scenes: Tensor | None) -> None:
+    def __init__(self, model: ReCAT, scene_width: int) -> None:
         super().__init__()
         self.model = model
-        self.scenes = scenes
-        if scenes is not None:
-            self.scene_head = nn.Linear(model.config.width, scenes.shape[1])
+        self.scene_head = (
+            nn.Linear(model.config.width, scene_width) if scene_width else None
+        )
 
     def forward(self, batch: list[Example]) -> dict[str, Tensor]:
         z, m = self._features(batch)
-        losses = {"action": self._flow_loss(z, m, torch.cat([e.chunks for e in batch]))}
-        if self.scenes is not None:
-            rows = [
-                example.index for example in batch for _ in range(len(example.ticks))
-            ]
-            losses["scene"] = F.mse_loss(self.scene_head(m), self.scenes[rows])
+        chunks = torch.cat([example.chunks for example in batch])
+        weights = torch.cat([example.weights for example in batch])
+        losses = {"action": (self._flow_losses(z, m, chunks) * weights).mean()}
+        if self.scene_head is not None:
+            scenes = torch.cat([e.scene.expand(len(e.drawn), -1) for e in batch])
+            losses["scene"] = F.mse_loss(self.scene_head(m), scenes)
         return losses
 
     def _features(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
@@ -43,34 +44,34 @@ class Objective(nn.Module):
         the cost.
         """
         z = self.model.encode(
-            torch.cat([example.images[example.ticks] for example in batch]),
-            torch.cat([example.state[example.ticks] for example in batch]),
+            torch.cat([example.images[example.drawn] for example in batch]),
+            torch.cat([example.state[example.drawn] for example in batch]),
         )
         rest = []
         for example in batch:
-            others = torch.ones(int(example.ticks.max()) + 1, dtype=torch.bool)
-            others[example.ticks] = False
-            ticks = others.nonzero()[:, 0]
-            frames = torch.zeros(len(others), z.shape[1])
-            if len(ticks):
-                frames[ticks] = self.model.encode_episode(
-                    example.images.index_select(0, ticks), example.state[ticks]
-                )
+            others = z.new_ones(len(example.state), dtype=torch.bool)
+            others[example.drawn] = False
+            frames = z.new_zeros(len(others), z.shape[1])
+            if others.any():
+                for ticks in others.nonzero()[:, 0].split(FRAMES_READ_AT_ONCE):
+                    frames[ticks] = self.model.encode_episode(
+                        example.images[ticks], example.state[ticks]
+                    )
             rest.append(frames)
 
-        rows = torch.cat([torch.full_like(e.ticks, i) for i, e in enumerate(batch)])
-        drawn = rows, torch.cat([example.ticks for example in batch])
+        rows = torch.cat([torch.full_like(e.drawn, i) for i, e in enumerate(batch)])
+        drawn = rows, torch.cat([example.drawn for example in batch])
         frames = pad_sequence(rest, batch_first=True).index_put(drawn, z)
         return z, self.model.memory(frames)[drawn]
 
-    def _flow_loss(self, z: Tensor, m: Tensor, chunks: Tensor) -> Tensor:
+    def _flow_losses(self, z: Tensor, m: Tensor, chunks: Tensor) -> Tensor:
         # Squaring favours high noise, where the chunk itself gives nothing away and
         # the decoder must read z and m.
-        time = torch.rand(len(chunks)) ** 2
+        time = torch.rand(len(chunks), device=chunks.device) ** 2
         noisy = torch.lerp(torch.randn_like(chunks), chunks, time[:, None, None])
         decoder = self.model.decoder
         estimate = decoder(noisy, decoder.condition(z, m), decoder.modulate(time))
 
         errors = F.smooth_l1_loss(estimate, chunks, reduction="none", beta=HUBER_WIDTH)
-        weights = torch.linspace(1, LAST_ACTION_WEIGHT, chunks.shape[1])
-        return (errors.mean((0, 2)) * weights).sum() / weights.sum()
+        weights = torch.linspace(1, LAST_ACTION_WEIGHT, chunks.shape[1]).to(chunks)
+        return errors.mean(2) @ weights / weights.sum()

@@ -1,0 +1,1 @@
+"""Episodes to learn from: their sources, and how training reads them."""

@@ -1,0 +1,47 @@
+"""ReCAT as the commands see it."""
+
+from pathlib import Path
+
+from tactus_policy.families import Family, Preset
+from tactus_policy.interface import Observations
+from tactus_policy.recat.config import PRESETS, Config
+from tactus_policy.recat.model import ReCAT
+from tactus_policy.recat.objective import Objective
+from tactus_policy.training.recipe import Recipe
+
+PAPER_RECIPE = Recipe(
+    steps=30_000,
+    optimiser="adamw",
+    learning_rate=1e-4,
+    warm_up_steps=500,
+    ticks_per_episode=16,
+)
+
+
+def _seed(model: ReCAT) -> None:
+    # At zero, adaLN would shut the decoder's blocks off and hide any fault in them.
+    model.decoder.ada_ln.weight.normal_(std=model.config.time_width**-0.5)
+    model.decoder.ada_ln.bias.normal_(std=0.3)
+    model.decoder.head.weight.normal_(std=0.4 * model.config.width**-0.5)
+
+
+def _export(model: ReCAT, sample: Observations, destination: Path, name: str) -> None:
+    # The ONNX tools take seconds to import, which training need not pay.
+    from tactus_policy.recat.export import export
+
+    export(model, sample, destination, name)
+
+
+FAMILY = Family(
+    presets={
+        "tiny": Preset(PRESETS["tiny"], Recipe(), image_size=(32, 24)),
+        "demo": Preset(PRESETS["demo"], Recipe(), image_size=(64, 48)),
+        "paper": Preset(PRESETS["paper"], PAPER_RECIPE, image_size=(224, 224)),
+    },
+    read_config=Config.from_dict,
+    model=ReCAT,
+    objective=Objective,
+    seed=_seed,
+    export=_export,
+    adjustable=("backbone", "sampler_steps"),
+)
