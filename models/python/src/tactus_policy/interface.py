@@ -12,6 +12,8 @@ from torch import Tensor
 SMALLEST_SCALE = {"m": 0.005}
 SMALLEST_SCALE_OTHERWISE = 0.05
 
+ACTION_KINDS = ("absolute", "relative", "delta", "velocity")
+
 
 @dataclass(frozen=True)
 class Camera:
@@ -80,6 +82,8 @@ class Interface:
     cameras: tuple[Camera, ...]
     state: Channels
     action: Channels
+    action_kind: str = "absolute"  # one of ACTION_KINDS
+    absolute: tuple[str, ...] = ()  # joints whose actions are positions in any kind
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
@@ -89,6 +93,8 @@ class Interface:
             tuple(Camera.from_dict(camera) for camera in fields["cameras"]),
             Channels.from_dict(fields["state"]),
             Channels.from_dict(fields["action"]),
+            fields.get("action_kind", "absolute"),
+            tuple(fields.get("absolute", ())),
         )
 
 
@@ -99,6 +105,7 @@ class Observations:
     images: Tensor  # u8 [ticks, cameras, height, width, 3], prepared
     state: Tensor  # f32 [ticks, joints], in joint units
     sources: dict[str, Tensor]  # by camera: the raw frame of tick 0, where it is known
+    instruction: str | None = None
 
 
 def _rounded(values: Tensor) -> tuple[float, ...]:
