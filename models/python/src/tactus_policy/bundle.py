@@ -7,7 +7,6 @@ import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,75 +15,45 @@ from safetensors.torch import save
 from torch import Tensor
 
 from tactus_policy.errors import InputError
-from tactus_policy.interface import Interface, Observations
 
 FORMAT = 1
 MANIFEST = "policy.toml"
 REFERENCE = "reference.safetensors"
+TRAINED_WITH = {
+    "timing": ("rate_hz", "stride", "measures_time"),
+    "state": ("names", "units"),
+    "action": ("names", "units", "kind", "absolute"),
+}
 
 
-@dataclass(frozen=True)
-class Reference:
-    """An episode as PyTorch computes it, for `tactus verify` to replay."""
-
-    observations: Observations
-    features: dict[str, Tensor]  # by name: [steps, ...]
-    plan_steps: Tensor  # i64 [plans], ascending
-    noise: Tensor  # [plans, horizon, actions]
-    actions: Tensor  # [plans, horizon, actions], in joint units
-
-    def write(self, folder: Path, interface: Interface) -> None:
-        seen = self.observations
-        images = zip(interface.cameras, seen.images.unbind(1), strict=True)
-        tensors = {
-            "state": seen.state,
-            "plan_step": self.plan_steps,
-            "noise": self.noise,
-            "actions": self.actions,
-            **{f"image.{camera.name}": frames for camera, frames in images},
-            **{f"source.{name}": frame for name, frame in seen.sources.items()},
-            **{f"feature.{name}": rows for name, rows in self.features.items()},
-        }
-        content = save(
-            {name: tensor.contiguous() for name, tensor in tensors.items()},
-            {"trained": json.dumps(_trained_with(interface))},
-        )
-        (folder / REFERENCE).write_bytes(content)
+def weights_file(graph_file: str) -> str:
+    """The name of a graph's external weights."""
+    return f"{Path(graph_file).stem}.weights"
 
 
-def write_manifest(
+def finish(
     folder: Path,
-    *,
-    name: str,
-    interface: Interface,
-    horizon: int,
-    execute: int,
-    graphs: dict[str, str],
-    memory: list[dict[str, str]],
-    sampler: dict[str, Any],
+    manifest: dict[str, Any],
+    reference: dict[str, Tensor],
+    instruction: str | None,
 ) -> None:
-    """Describes the graphs and the reference, which must be in `folder` already."""
-    manifest = {
-        "format": FORMAT,
-        "name": name,
-        "reference": REFERENCE,
-        "timing": {
-            "rate_hz": interface.rate_hz,
-            "horizon": horizon,
-            "execute": execute,
-            "max_steps": interface.max_steps,
-        },
-        "state": asdict(interface.state),
-        "action": {"kind": "absolute", **asdict(interface.action)},
-        "cameras": [asdict(camera) for camera in interface.cameras],
-        "graphs": graphs,
-        "memory": memory,
-        "sampler": sampler,
-        "files": {
-            file: _sha256(folder / file) for file in [*graphs.values(), REFERENCE]
-        },
+    """Writes the reference and the manifest. All other files must be in `folder`."""
+    metadata = {"trained": json.dumps(_trained_with(manifest))}
+    if instruction is not None:
+        metadata["instruction"] = instruction
+    tensors = {name: tensor.contiguous() for name, tensor in reference.items()}
+    (folder / REFERENCE).write_bytes(save(tensors, metadata))
+
+    files = {file.name: _sha256(file) for file in sorted(folder.iterdir())}
+    weights = {
+        file: [weights_file(file)]
+        for file in files
+        if file.endswith(".onnx") and weights_file(file) in files
     }
-    (folder / MANIFEST).write_text(tomli_w.dumps(manifest), encoding="utf-8")
+    whole = {"format": FORMAT, "reference": REFERENCE, **manifest}
+    whole |= {"weights": weights} if weights else {}
+    whole |= {"files": files}
+    (folder / MANIFEST).write_text(tomli_w.dumps(whole), encoding="utf-8")
 
 
 @contextmanager
@@ -103,16 +72,17 @@ def replacing(destination: Path) -> Iterator[Path]:
             shutil.move(file, destination)
 
 
-def _trained_with(interface: Interface) -> dict[str, Any]:
+def _trained_with(manifest: dict[str, Any]) -> dict[str, Any]:
     """Manifest fields that a replay cannot check, so the daemon compares them."""
-    return {
-        "timing.rate_hz": interface.rate_hz,
-        "state.names": interface.state.names,
-        "state.units": interface.state.units,
-        "action.names": interface.action.names,
-        "action.units": interface.action.units,
-        "cameras": [asdict(camera) for camera in interface.cameras],
+    fields = {
+        f"{table}.{key}": manifest[table][key]
+        for table, keys in TRAINED_WITH.items()
+        for key in keys
+        if key in manifest[table]
     }
+    if fields["action.kind"] == "absolute":
+        del fields["action.kind"]
+    return fields | {"cameras": manifest["cameras"]}
 
 
 def _bundle_files(folder: Path) -> list[Path]:
@@ -120,7 +90,7 @@ def _bundle_files(folder: Path) -> list[Path]:
     if not folder.exists():
         return []
     if not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a new or empty folder.")
+        raise InputError(f"{folder} is a file. Give a new or empty folder.")
 
     try:
         manifest = tomllib.loads((folder / MANIFEST).read_text(encoding="utf-8"))
@@ -133,7 +103,7 @@ def _bundle_files(folder: Path) -> list[Path]:
         if file.name not in own or file.is_dir():
             raise InputError(
                 f"{folder} holds {file.name}, which is not part of a bundle. "
-                "Give --out a new or empty folder."
+                "Give a new or empty folder."
             )
     return files
 

@@ -1,0 +1,115 @@
+"""A policy as `write_bundle` was given it, and what the manifest says of it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from tactus_policy.export import limits, samplers
+from tactus_policy.export.function import Function
+from tactus_policy.export.language import Language
+from tactus_policy.export.limits import require, whole
+from tactus_policy.export.memory import Bank, Memory
+from tactus_policy.export.samplers import Sampler
+from tactus_policy.interface import Interface
+
+# In the order in which they run.
+ROLES = ("instruct", "encode", "remember", "time", "condition", "denoise")
+MAX_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Policy:
+    interface: Interface
+    horizon: int
+    execute: int
+    stride: int
+    past: int
+    measures_time: bool
+    sampler: Sampler
+    memory: Mapping[str, Memory]
+    language: Language | None
+    # By role, which is also the stem of the graph's file.
+    functions: dict[str, Function]
+
+    def __post_init__(self) -> None:
+        limits.check_interface(self.interface)
+        whole("horizon", self.horizon, 1, MAX_ROWS)
+        whole("execute", self.execute, 1, self.horizon)
+        whole("past", self.past, 0, MAX_ROWS)
+        whole("stride", self.stride, 1, self.execute)
+        require(
+            self.execute % self.stride == 0,
+            f"stride is {self.stride}; it must divide execute, {self.execute}.",
+        )
+
+        require(
+            not self.memory or "remember" in self.functions,
+            "`memory` feeds `remember`, which is missing. Give that function.",
+        )
+        require(
+            ("instruct" in self.functions) == (self.language is not None),
+            "`instruct` and `language` go together. Give both or neither.",
+        )
+        require(
+            self.sampler.draws or "time" not in self.functions,
+            "the Direct sampler has no time. Leave `time` out.",
+        )
+
+    @property
+    def chunk_shape(self) -> tuple[int, int, int]:
+        return 1, self.past + self.horizon, len(self.interface.action.names)
+
+    @property
+    def max_memory_steps(self) -> int:
+        return -(-self.interface.max_steps // self.stride)
+
+    def manifest(self) -> dict[str, Any]:
+        """All of policy.toml that does not depend on the files."""
+        interface = self.interface
+        timing = {
+            "rate_hz": float(interface.rate_hz),
+            "horizon": self.horizon,
+            "execute": self.execute,
+            "max_steps": interface.max_steps,
+            **_unless("stride", self.stride, 1),
+            **_unless("past", self.past, 0),
+            **_unless("measures_time", bool(self.measures_time), True),
+        }
+        action = {
+            "kind": interface.action_kind,
+            **_unless("absolute", list(interface.absolute), []),
+            **asdict(interface.action),
+        }
+        return {
+            "timing": timing,
+            "state": asdict(interface.state),
+            "action": action,
+            "cameras": [asdict(camera) for camera in interface.cameras],
+            "graphs": {
+                role: f"{role}.onnx" for role in ROLES if role in self.functions
+            },
+            **({"language": self.language.manifest()} if self.language else {}),
+            "memory": [self._memory_entry(name) for name in self.memory],
+            "sampler": samplers.manifest(self.sampler),
+        }
+
+    def _memory_entry(self, name: str) -> dict[str, Any]:
+        entry = {"input": name, **self.memory[name].manifest()}
+        if role := summarisers(self.memory).get(name):
+            entry["summarise"] = f"{role}.onnx"
+        return entry
+
+
+def summarisers(memory: Mapping[str, Memory]) -> dict[str, str]:
+    """For each bank that has one, the role of its `summarise`."""
+    names = [
+        n for n, kind in memory.items() if isinstance(kind, Bank) and kind.summarise
+    ]
+    return {
+        name: f"summarise{number}" if number > 1 else "summarise"
+        for number, name in enumerate(names, 1)
+    }
+
+
+def _unless(key: str, value: Any, default: Any) -> dict[str, Any]:
+    return {} if value == default else {key: value}
