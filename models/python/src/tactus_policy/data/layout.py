@@ -1,86 +1,204 @@
-"""What a LeRobot dataset does not say: how its cameras and joints map to a rig."""
+"""What LeRobot's files do not say: how their cameras and joints map to a rig."""
 
 import math
 import re
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
+from tactus_policy.data import units
 from tactus_policy.data.episodes import Joints
 from tactus_policy.errors import InputError
 from tactus_policy.interface import Camera
 
-# The rig's unit, and how many of it make one.
-UNITS = {
-    "rad": ("rad", 1.0),
-    "deg": ("rad", math.pi / 180),
-    "m": ("m", 1.0),
-    "mm": ("m", 1e-3),
-}
+Size = tuple[int, int]  # width, height
+
+# Common sizes such as 848x480 and 1280x720 are this near to the same shape.
+ASPECT_TOLERANCE = 0.01
+
+_CAMERA = re.compile(
+    r"(?P<key>[^=:]+)(?:=(?P<name>[^=:]+))?"
+    r"(?::(?P<source>[1-9]\d*x[1-9]\d*)(?::(?P<crop>\d+,\d+(?:,[1-9]\d*){2}))?)?"
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    """The state or the action, as LeRobot describes it."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A column's joints. Its values are `zero + gain * value` on the rig."""
+
+    joints: Joints
+    gain: Tensor  # f64 [joints]
+    zero: Tensor
+
+    def to_rig(self, values: Tensor) -> Tensor:
+        return self.zero + self.gain * values.double()
+
+    def from_rig(self, values: Tensor) -> Tensor:
+        return (values.double() - self.zero) / self.gain
 
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    image_size: tuple[int, int]
-    crop: tuple[int, int, int, int] | None = None  # None keeps the whole picture
-    # The rig's name for each of the dataset's cameras to use; empty for all of them.
-    camera_names: Mapping[str, str] = field(default_factory=dict)
-    joint_names: tuple[str, ...] | None = None
-    # One for each joint, or one for all: "deg", or with a factor, as in "0.08m".
-    units: tuple[str, ...] | None = None
+    """The user's options as they were typed, and what the stored actions mean."""
 
-    def cameras(self, sources: Mapping[str, tuple[int, int]]) -> dict[str, Camera]:
-        """From each camera's key and size: the cameras to use, in order, by key."""
-        short = {key.rpartition(".")[2]: key for key in sources}
+    joints: Sequence[str] | None = None
+    units: str | None = None
+    action_joints: Sequence[str] | None = None
+    action_units: str | None = None
+    camera: Sequence[str] = ()
+    kind: str = "absolute"
+    absolute: Sequence[str] = ()
+
+    @classmethod
+    def from_options(
+        cls, options: Namespace, kind: str, absolute: Sequence[str]
+    ) -> Self:
+        return cls(
+            joints=options.joints,
+            units=options.units,
+            action_joints=options.action_joints,
+            action_units=options.action_units,
+            camera=options.camera or (),
+            kind=kind,
+            absolute=absolute,
+        )
+
+    def conversions(
+        self, state: Column, action: Column
+    ) -> tuple[Conversion, Conversion]:
+        """Those of the state and of the action."""
+        measured = _check_names("--joints", "state", state, self.joints or state.names)
+        given = self.action_joints or self._action_names(state, action, measured)
+        driven = _check_names("--action-joints", "action", action, given)
+        if unknown := [name for name in self.absolute if name not in driven]:
+            raise InputError(
+                f"--absolute names {', '.join(unknown)}, which no action drives. "
+                f"Choose from {', '.join(driven)}."
+            )
+
+        if self.action_units:
+            state_units = units.assign("--units", self.units, measured)
+            action_units = units.assign("--action-units", self.action_units, driven)
+        else:
+            both = list(dict.fromkeys(measured + driven))
+            state_units = action_units = units.assign("--units", self.units, both)
+
+        positions = driven if self.kind == "absolute" else self.absolute
+        return (
+            _conversion(measured, state_units, measured),
+            _conversion(driven, action_units, positions),
+        )
+
+    def _action_names(
+        self, state: Column, action: Column, measured: tuple[str, ...]
+    ) -> Sequence[str] | None:
+        if action.names is None:
+            return measured
+        if self.joints is None:
+            return action.names
+        # The dataset's own names tell which value of the state each action belongs to.
+        renamed = dict(zip(state.names or (), measured, strict=False))
+        if set(action.names) <= set(renamed):
+            return [renamed[name] for name in action.names]
+        return None
+
+    def cameras(self, sizes: Mapping[str, Size], sized: bool) -> dict[str, Camera]:
+        """The cameras that the options name, by key, prepared to LeRobot's `sizes`.
+
+        With `sized`, each must come with its size on the rig.
+        """
+        keys = {short_name(key): key for key in sizes} | {key: key for key in sizes}
         cameras = {}
-        for given, name in (self.camera_names or {s: s for s in short}).items():
-            key = short.get(given, given)
-            if key not in sources:
+        for text in self.camera:
+            match = _CAMERA.fullmatch(text)
+            if match is None or (sized and not match["source"]):
                 raise InputError(
-                    f"the dataset has no camera {given}. "
-                    f"Give --camera one of {', '.join(short)}."
+                    f"--camera {text} is not KEY=NAME:WxH. Give LeRobot's name, the "
+                    "rig's name and the camera's size, as in top=side:640x480."
                 )
-            width, height = sources[key]
-            crop = self.crop or (0, 0, width, height)
-            if crop[0] + crop[2] > width or crop[1] + crop[3] > height:
+            key = keys.get(match["key"])
+            if key is None or key in cameras:
                 raise InputError(
-                    f"--crop reaches outside {key}, which is {width}x{height}. "
-                    "Give x, y, width and height within the picture."
+                    f"--camera {match['key']} is unknown or given twice. "
+                    f"The cameras are {', '.join(map(short_name, sizes))}."
                 )
-            cameras[key] = Camera(name, (width, height), crop, self.image_size)
-        if len({camera.name for camera in cameras.values()}) < len(cameras):
-            raise InputError("--camera gives a name twice. Give each camera its own.")
+            cameras[key] = _camera(match, key, sizes[key])
         return cameras
 
-    def joints(
-        self, column: str, width: int, names: Sequence[str] | None
-    ) -> tuple[Joints, Tensor]:
-        """A column's joints, and the factors that put its values in their units."""
-        names = self.joint_names or names
-        if names is None or not len(set(names)) == len(names) == width:
-            raise InputError(
-                f"{column} has {width} values, but their names are {names}. "
-                f"Give --joints {width} different names, as the rig has them."
-            )
-        if self.units is None or len(self.units) not in (1, width):
-            raise InputError(
-                f"a LeRobot dataset does not state its units. Give --units one for "
-                f"each of {', '.join(names)}, or one for all: rad, deg, m or mm, or "
-                "0.08m for a gripper whose 1 means 0.08 m."
-            )
-        given = self.units * (width // len(self.units))
-        units, factors = zip(*map(_unit, given), strict=True)
-        return Joints(tuple(names), units), torch.tensor(factors)
+
+def short_name(key: str) -> str:
+    return key.removeprefix("observation.").removeprefix("images.")
 
 
-def _unit(text: str) -> tuple[str, float]:
-    match = re.fullmatch(rf"(\d*\.?\d+(?:e-?\d+)?)?({'|'.join(UNITS)})", text)
-    if match is None or not 0 < float(match[1] or 1) < math.inf:
+def unchanged(key: str, size: Size) -> Camera:
+    """A camera that is on the rig as it was in the dataset."""
+    return Camera(short_name(key), size, (0, 0, *size), size)
+
+
+def check_distinct(cameras: Mapping[str, Camera]) -> None:
+    names = [camera.name for camera in cameras.values()]
+    if len(set(names)) < len(names):
         raise InputError(
-            f"--units has {text}. Give rad, deg, m or mm, perhaps after a factor "
-            "above 0, as in 0.08m."
+            f"the cameras would be named {', '.join(names)}. "
+            "Give each its own name with --camera KEY=NAME."
         )
-    unit, factor = UNITS[match[2]]
-    return unit, factor * float(match[1] or 1)
+
+
+def _camera(given: re.Match[str], key: str, size: Size) -> Camera:
+    source = _numbers(given["source"]) or size
+    x, y, width, height = _numbers(given["crop"]) or (0, 0, *source)
+    if x + width > source[0] or y + height > source[1]:
+        raise InputError(
+            f"--camera {given[0]} reaches outside the picture. "
+            "Give x, y, width and height within it."
+        )
+
+    alike = math.isclose(width / height, size[0] / size[1], rel_tol=ASPECT_TOLERANCE)
+    if not alike and not given["crop"]:
+        raise InputError(
+            f"--camera {given[0]} has another shape than LeRobot's {size[0]}x{size[1]}. "
+            f"Add the part that the dataset shows as :X,Y,W,H, which is "
+            f":0,0,{width},{height} if its pictures were squeezed."
+        )
+    name = given["name"] or short_name(key)
+    return Camera(name, (source[0], source[1]), (x, y, width, height), size)
+
+
+def _numbers(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", text or "")))
+
+
+def _check_names(
+    option: str, what: str, column: Column, names: Sequence[str] | None
+) -> tuple[str, ...]:
+    if names is None or not len(set(names)) == len(names) == column.width:
+        known = f" ({', '.join(column.names)})" if column.names else ""
+        raise InputError(
+            f"the {what} has {column.width} values{known}. Give {option} "
+            f"{column.width} different names, in that order, as the rig has them."
+        )
+    return tuple(names)
+
+
+def _conversion(
+    names: tuple[str, ...], by_name: Mapping[str, units.Unit], positions: Sequence[str]
+) -> Conversion:
+    # A step or a speed does not depend on where a range begins.
+    zero = [by_name[name].zero if name in positions else 0.0 for name in names]
+    return Conversion(
+        Joints(names, tuple(by_name[name].on_rig for name in names)),
+        torch.tensor([by_name[name].gain for name in names], dtype=torch.float64),
+        torch.tensor(zero, dtype=torch.float64),
+    )

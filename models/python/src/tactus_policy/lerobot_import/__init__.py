@@ -1,0 +1,1 @@
+"""Turns LeRobot's ACT and Diffusion Policy checkpoints into bundles."""
