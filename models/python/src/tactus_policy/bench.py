@@ -16,12 +16,12 @@ from PIL import Image
 from safetensors.torch import load_file
 
 from tactus_policy import untrained
+from tactus_policy.arguments import count
 from tactus_policy.bundle import MANIFEST, REFERENCE
 from tactus_policy.checkpoint import Checkpoint
-from tactus_policy.cli import count
 from tactus_policy.errors import InputError
-from tactus_policy.recat.config import PRESETS
 from tactus_policy.recat.eager import EagerPolicy
+from tactus_policy.recat.family import FAMILY
 
 STAGES = ("prepare", "encode", "remember", "tick", "plan")
 PERCENTILES = {"p50_ms": 50, "p99_ms": 99, "worst_ms": 100}
@@ -101,7 +101,7 @@ def check_against_reference(checkpoint: Checkpoint, bundle: Path) -> None:
     """Shows that the peer computes what the bundle does, and warms it up."""
     reference = load_file(bundle / REFERENCE)
     interface = checkpoint.model.interface
-    policy = EagerPolicy(checkpoint.model)
+    policy = EagerPolicy(checkpoint.model, checkpoint.sample.instruction)
     for step in range(int(reference["plan_step"][0]) + 1):
         images = [
             reference[f"image.{camera.name}"][step] for camera in interface.cameras
@@ -121,7 +121,7 @@ def check_against_reference(checkpoint: Checkpoint, bundle: Path) -> None:
 @torch.inference_mode()
 def time_eager(checkpoint: Checkpoint, steps: int) -> Timings:
     model, sample = checkpoint.model, checkpoint.sample
-    policy = EagerPolicy(model)
+    policy = EagerPolicy(model, sample.instruction)
     sources = [
         sample.sources[camera.name].numpy() for camera in model.interface.cameras
     ]
@@ -181,14 +181,12 @@ def _seeded_bundle(size: str, work: Path, photos: Path) -> tuple[Checkpoint, Pat
     """The seed fixes the weights, so a bundle left in `work` by an earlier run fits."""
     interface = untrained.franka(size)
     checkpoint = untrained.initialise(
-        PRESETS[size], interface, photos, REFERENCE_STEPS, seed=0
+        FAMILY.presets[size].config, interface, photos, REFERENCE_STEPS, seed=0
     )
     bundle = work / size
     if not (bundle / MANIFEST).exists():
         print(f"{size}: exporting", file=sys.stderr)
-        from tactus_policy.recat.export import export
-
-        export(checkpoint.model, checkpoint.sample, bundle, f"recat-{size}")
+        FAMILY.export(checkpoint.model, checkpoint.sample, bundle, f"recat-{size}")
     return checkpoint, bundle
 
 
@@ -197,7 +195,7 @@ def _parser() -> ArgumentParser:
     parser.add_argument("--tactus", type=Path, required=True, help="the binary")
     parser.add_argument("--photos", type=Path, required=True, help="a folder of images")
     parser.add_argument(
-        "--sizes", nargs="+", choices=PRESETS, default=["demo", "paper"]
+        "--sizes", nargs="+", choices=DEFAULT_STEPS, default=["demo", "paper"]
     )
     parser.add_argument(
         "--threads",

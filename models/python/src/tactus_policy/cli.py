@@ -1,26 +1,34 @@
 """The `tactus-policy` command line."""
 
 import json
-import math
+import signal
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 
+from tactus_policy import arguments, families
 from tactus_policy.errors import InputError
-from tactus_policy.recat.config import PRESETS
-from tactus_policy.training.recipe import Recipe
+from tactus_policy.lerobot_import.options import add_layout_options, add_options
+from tactus_policy.training.stopping import Stopped
 
-INTERRUPTED = 130
+# Imported late, so that --help and usage errors do not wait for PyTorch, and each
+# command needs only its own libraries.
+BODIES = {
+    "train": "tactus_policy.training.command:train",
+    "init": "tactus_policy.commands:init",
+    "export": "tactus_policy.commands:export",
+    "import": "tactus_policy.lerobot_import.command:run",
+}
+# A shell reports death by a signal as this plus its number.
+SIGNALLED = 128
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+def main(words: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(words)
     try:
-        # Imported late, so that --help and usage errors do not wait for PyTorch.
-        from tactus_policy import commands
-
-        report = getattr(commands, options.command)(options)
+        report = resolve_name(BODIES[options.command])(options)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -28,10 +36,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         advice = "Check the path, its permissions and the free space."
         print(f"error: {error}. {advice}", file=sys.stderr)
         return 1
+    except Stopped as stopped:
+        message, number = stopped.args
+        print(f"stopped: {message}", file=sys.stderr)
+        return SIGNALLED + int(number)
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return SIGNALLED + signal.SIGINT
 
-    if options.json:
+    if options.json and report:
         print(json.dumps(report))
     else:
         for key, value in report.items():
@@ -51,12 +63,19 @@ def _parser() -> ArgumentParser:
         added.add_argument("--json", action="store_true", help="report as JSON")
         return added
 
-    train = command("train", "Train ReCAT on recorded episodes.", "CHECKPOINT")
-    train.add_argument("recordings", type=Path, help="a folder of .mcap files")
-    _add_model_options(train)
+    train = command("train", "Train a policy, or resume its training.", "CHECKPOINT")
+    train.add_argument(
+        "data",
+        type=Path,
+        nargs="+",
+        help="a folder of .mcap recordings, or a LeRobot v3 dataset",
+    )
+    _add_model_options(train, "for episodes that have none")
     _add_training_options(train)
+    add_layout_options(train)
+    _add_machine_options(train)
 
-    init = command("init", "Make a seeded, untrained ReCAT for a Franka.", "CHECKPOINT")
+    init = command("init", "Make an untrained policy for a Franka.", "CHECKPOINT")
     init.add_argument(
         "--photos",
         type=Path,
@@ -64,68 +83,107 @@ def _parser() -> ArgumentParser:
         metavar="FOLDER",
         help="PNG or JPEG files for the reference episode",
     )
-    _add_model_options(init)
+    _add_model_options(init, "for the reference episode")
+    init.set_defaults(actions="absolute")
 
     export = command("export", "Export a checkpoint as a bundle.", "BUNDLE")
     export.add_argument("checkpoint", type=Path, help="a file from train or init")
     export.add_argument("--name", help="the policy's name (default: the folder's)")
+    _add_set(export, "change a setting that training does not rest on")
+
+    lerobot = command("import", "Import a LeRobot policy as a bundle.", "BUNDLE")
+    lerobot.add_argument("checkpoint", help="LeRobot's folder, or a hub name")
+    add_options(lerobot)
     return parser
 
 
-def _add_model_options(parser: ArgumentParser) -> None:
+def _add_set(parser: ArgumentParser, summary: str) -> None:
     parser.add_argument(
-        "--preset", choices=PRESETS, default="demo", help="default: %(default)s"
+        "--set",
+        type=arguments.setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"{summary}; an unknown key lists them",
     )
-    parser.add_argument(
-        "--backbone",
-        help="`conv`, or a DINOv2 model's hub name or folder (default: the preset's)",
+
+
+def _add_model_options(parser: ArgumentParser, instruction_use: str) -> None:
+    add = parser.add_argument
+    add("--overwrite", action="store_true", help="replace another run's checkpoint")
+    add("--policy", choices=families.NAMES, default="recat", help="default: recat")
+    add("--preset", default="demo", help="such as tiny, demo (the default) or paper")
+    _add_set(parser, "change a setting of the preset's model, or of its `recipe.`")
+    add("--backbone", help="`conv`, or a DINOv2 model's hub name or folder")
+    add("--seed", type=arguments.seed, help="default: 0")
+    add(
+        "--actions",
+        choices=arguments.ACTION_KINDS,
+        help="what the policy gives (default: absolute, or --recorded-actions)",
     )
-    parser.add_argument("--seed", type=seed, default=0, help="default: %(default)s")
-    parser.add_argument(
+    add("--instruction", type=arguments.instruction, help=instruction_use)
+    add(
+        "--image-size",
+        type=arguments.size,
+        metavar="WxH",
+        help="for pictures that are not prepared yet (default: the preset's)",
+    )
+    add(
         "--reference-steps",
-        type=count,
-        default=24,
-        help="ticks that the daemon checks at every load (default: %(default)s)",
+        type=arguments.count,
+        help="steps of memory that every load checks (default: the preset's)",
     )
 
 
 def _add_training_options(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--steps", type=count, default=Recipe.steps, help="default: %(default)s"
-    )
-    parser.add_argument(
-        "--learning-rate",
-        type=amount,
-        default=Recipe.learning_rate,
-        help="default: %(default)s, which suits the demo preset",
-    )
-    parser.add_argument(
+    add = parser.add_argument_group("training").add_argument
+    add("--steps", type=arguments.count, help="default: the preset's")
+    add("--learning-rate", type=arguments.amount, help="default: the preset's")
+    add(
         "--scene-weight",
-        type=amount,
-        default=Recipe.scene_weight,
-        help="weight of the training-only scene head, 0 for none (default: %(default)s)",
+        type=arguments.amount,
+        help="weight of the training-only scene head, 0 for none",
     )
-    parser.add_argument(
+    add(
+        "--recorded-actions",
+        choices=arguments.ACTION_KINDS,
+        default="absolute",
+        help="what a LeRobot dataset's actions are (default: absolute)",
+    )
+    add(
+        "--absolute",
+        type=arguments.joints,
+        metavar="JOINTS",
+        help="joints whose actions stay positions, or `none` (default: grippers)",
+    )
+    add(
         "--max-steps",
-        type=count,
-        help="ticks after which an episode ends (default: twice the longest recording)",
+        type=arguments.ticks,
+        help="ticks after which an episode ends (default: twice the longest)",
     )
-    parser.add_argument("--threads", type=count, help="default: one for each core")
 
 
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise ArgumentTypeError(f"{text} is too small; give 1 or more")
-    return int(text)
-
-
-def seed(text: str) -> int:
-    if not 0 <= int(text) < 2**64:
-        raise ArgumentTypeError(f"{text} is out of range; give 0 to 2^64 - 1")
-    return int(text)
-
-
-def amount(text: str) -> float:
-    if not 0 <= float(text) < math.inf:
-        raise ArgumentTypeError(f"{text} is out of range; give a finite 0 or more")
-    return float(text)
+def _add_machine_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the machine").add_argument
+    add("--cpu", action="store_true", help="use no GPU")
+    add("--processes", type=arguments.count, help="default: one for each GPU, or 1")
+    add("--threads", type=arguments.count, help="default: one for each core")
+    add(
+        "--save-every",
+        type=arguments.amount,
+        default=300.0,
+        metavar="SECONDS",
+        help="how often to save for resuming (default: 300)",
+    )
+    add(
+        "--cache",
+        type=Path,
+        metavar="FOLDER",
+        help="where decoded frames are kept during the run (default: beside --out)",
+    )
+    add(
+        "--cache-gb",
+        type=arguments.amount,
+        metavar="GB",
+        help="default: half of the free space, up to 50",
+    )

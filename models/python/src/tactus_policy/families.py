@@ -52,6 +52,8 @@ class Family(Generic[ConfigT, ModelT]):
     # Ticks from one step of memory to the next.
     stride: Callable[[ConfigT], int] = lambda config: 1
     reads_language: Callable[[ConfigT], bool] = lambda config: False
+    # Raises `InputError` for an instruction that a model with language cannot read.
+    check_instruction: Callable[[ModelT, str], object] = lambda model, text: None
     # The settings that `export --set` may change, as training does not rest on them.
     adjustable: tuple[str, ...] = ("backbone",)
 

@@ -1,16 +1,17 @@
 """Seeded, untrained models for a Franka, to test parity and measure speed."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from tactus_policy import families
 from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.errors import InputError
 from tactus_policy.interface import Camera, Channels, Interface, Observations
-from tactus_policy.recat.config import Config
-from tactus_policy.recat.model import ReCAT
 
 JOINTS = (*(f"joint{number}" for number in range(1, 8)), "gripper")
 UNITS = ("rad",) * 7 + ("m",)
@@ -20,6 +21,9 @@ STATE_SCALE = (0.5,) * 7 + (0.04,)
 ACTION_SCALE = (0.015,) * 7 + (0.002,)
 RATE_HZ = 15.0
 MAX_STEPS = 3500
+INSTRUCTION = "put the block on the tray"
+# Over a chunk of this many actions, deltas add up to about one ACTION_SCALE at most.
+CHUNK = 16
 
 # Source, crop and size of both cameras, by preset.
 FRAMING = {
@@ -30,29 +34,49 @@ FRAMING = {
 PHOTO_SUFFIXES = {".jpeg", ".jpg", ".png"}
 
 
-def franka(preset: str) -> Interface:
-    return Interface(
+def franka(
+    preset: str, size: tuple[int, int] | None = None, actions: str = "absolute"
+) -> Interface:
+    """Presets that `FRAMING` lacks are framed as the paper's, at `size`."""
+    source, crop, usual = FRAMING.get(preset, FRAMING["paper"])
+    cameras = [Camera(name, source, crop, size or usual) for name in ("side", "wrist")]
+    interface = Interface(
         RATE_HZ,
         MAX_STEPS,
-        tuple(Camera(name, *FRAMING[preset]) for name in ("side", "wrist")),
+        tuple(cameras),
         Channels(JOINTS, UNITS, HOME, STATE_SCALE),
         Channels(JOINTS, UNITS, HOME, ACTION_SCALE),
     )
+    if actions == "absolute":
+        return interface
+
+    factor = {"relative": 1, "delta": 1 / CHUNK, "velocity": RATE_HZ / CHUNK}[actions]
+    offset = (0.0,) * 7 + HOME[7:]
+    scale = (ACTION_SCALE[0] * factor,) * 7 + ACTION_SCALE[7:]
+    action = Channels(JOINTS, UNITS, offset, scale)
+    return replace(interface, action=action, action_kind=actions, absolute=JOINTS[7:])
 
 
 def initialise(
-    config: Config, interface: Interface, photos: Path, steps: int, seed: int
+    config: Any,
+    interface: Interface,
+    photos: Path,
+    steps: int,
+    seed: int,
+    policy: str = "recat",
+    instruction: str | None = None,
 ) -> Checkpoint:
     """A seeded model, and `steps` observations made from a folder of photographs."""
+    family = families.find(policy)
     sample = _observe(interface, photos, steps, seed)
 
     torch.manual_seed(seed)
-    model = ReCAT(config, interface).eval().requires_grad_(False)
-    # At zero, adaLN would shut the decoder's blocks off and hide any fault in them.
-    model.decoder.ada_ln.weight.normal_(std=config.time_width**-0.5)
-    model.decoder.ada_ln.bias.normal_(std=0.3)
-    model.decoder.head.weight.normal_(std=0.4 * config.width**-0.5)
-    return Checkpoint(model, sample)
+    model = family.model(config, interface).eval().requires_grad_(False)
+    family.seed(model)
+    if family.reads_language(config):
+        family.check_instruction(model, instruction or INSTRUCTION)
+        sample = replace(sample, instruction=instruction or INSTRUCTION)
+    return Checkpoint(model, sample, policy)
 
 
 def _observe(interface: Interface, folder: Path, steps: int, seed: int) -> Observations:

@@ -3,7 +3,7 @@
 import math
 import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -53,13 +53,19 @@ class Rows:
         return len(self.offsets)
 
     def __getitem__(self, rows: Tensor | slice) -> Tensor:
+        offsets: Sequence[int]
         if isinstance(rows, slice):
-            offsets = list(self.offsets[rows])
+            offsets = self.offsets[rows]
         else:
             offsets = [self.offsets[row] for row in rows.tolist()]
         values = torch.empty(len(offsets), *self.shape, dtype=self.dtype)
-        for row, offset in zip(values.numpy(), offsets, strict=True):
-            os.preadv(self.spool.descriptor, [row.data], offset)
+
+        array = values.numpy()
+        if isinstance(offsets, range) and offsets.step == array.strides[0]:
+            _read(self.spool, array, offsets.start)
+        else:
+            for row, offset in zip(array, offsets, strict=True):
+                _read(self.spool, row, offset)
         return values.to(self.device)
 
     def split(self, size: int) -> Iterator[Tensor]:
@@ -71,13 +77,28 @@ class Rows:
         return replace(self, offsets=self.offsets[rows], device=device)
 
     def fill(self, rows: Iterable[np.ndarray]) -> None:
+        """Raises `ValueError` unless they have the number and shape reserved."""
         for row, offset in zip(rows, self.offsets, strict=True):
+            if row.shape != self.shape:
+                raise ValueError(f"one has the shape {row.shape}, not {self.shape}")
             _write(self.spool, row, offset)
 
 
+def _read(spool: Spool, values: np.ndarray, offset: int) -> None:
+    _transfer(os.preadv, spool, values, offset)
+
+
 def _write(spool: Spool, values: np.ndarray, offset: int) -> None:
-    left = np.ascontiguousarray(values).data.cast("B")
-    # A nearly full disk takes a part, and fails only at the next write.
-    while left:
-        written = os.pwrite(spool.descriptor, left, offset)
-        left, offset = left[written:], offset + written
+    _transfer(os.pwritev, spool, np.ascontiguousarray(values), offset)
+
+
+def _transfer(
+    call: Callable[..., int], spool: Spool, values: np.ndarray, offset: int
+) -> None:
+    left = values.reshape(-1).view(np.uint8)
+    # One call moves at most 2 GB, and less on a nearly full disk.
+    while len(left):
+        moved = call(spool.descriptor, [left], offset)
+        if not moved:
+            raise EOFError("rows were read before they were written")
+        left, offset = left[moved:], offset + moved

@@ -1,65 +1,107 @@
-"""Draws training batches: whole episodes, and a few ticks of each to learn at."""
+"""Draws training batches: whole episodes, to learn at a few ticks or at all of them.
 
+The seed and the step fix a batch's episodes, so the step is the place in the data.
+"""
+
+import math
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from tactus_policy.data.actions import Labels
+from tactus_policy.data.dataset import Entry
+from tactus_policy.data.frames import DECODERS, FrameCache
+from tactus_policy.data.spool import CPU, Rows
 from tactus_policy.interface import Interface
-from tactus_policy.recordings import Episode
+from tactus_policy.training.example import Example
 from tactus_policy.training.recipe import Recipe
 
 
-@dataclass(frozen=True)
-class Example:
-    """One episode of a batch, in normalised units."""
+@dataclass(frozen=True, kw_only=True)
+class Batches:
+    frames: FrameCache
+    labels: Labels
+    interface: Interface
+    recipe: Recipe
+    scenes: Tensor  # [episodes, values]
+    stride: int = 1
+    device: torch.device = CPU
+    # This process's share of each batch.
+    process: int = 0
+    processes: int = 1
 
-    index: int
-    images: Tensor  # [episode's ticks, cameras, height, width, 3]
-    state: Tensor  # [episode's ticks, joints]
-    ticks: Tensor  # [drawn], all different
-    chunks: Tensor  # [drawn, horizon, joints]
+    def after(self, done: int) -> Iterator[list[Example]]:
+        """The batches of the steps that are left.
 
+        Each seeds PyTorch for its step, so the step is the generators' state as well.
+        """
+        last = self.recipe.steps
+        ahead = math.ceil(DECODERS * self.processes / self.recipe.episodes_per_step)
+        coming: deque[list[tuple[int, Future[Rows]]]] = deque()
+        for step in range(done + 1, last + 1):
+            for later in range(step + len(coming), min(step + ahead, last) + 1):
+                coming.append([(i, self.frames.request(i)) for i in self.share(later)])
 
-def batches(
-    episodes: list[Episode], interface: Interface, horizon: int, recipe: Recipe
-) -> Iterator[list[Example]]:
-    """Yields batches without end, passing over all episodes in ever new orders."""
-    weights = [tick_weights(episode, recipe) for episode in episodes]
-    batch = []
-    while True:
-        for index in torch.randperm(len(episodes)).tolist():
-            episode = episodes[index]
-            count = min(recipe.ticks_per_episode, len(episode.actions))
-            drawn = torch.multinomial(weights[index], count)
-            # A chunk that passes the end of the episode holds the last action.
-            rows = (drawn[:, None] + torch.arange(horizon)).clamp(
-                max=len(episode.actions) - 1
+            seed = np.random.SeedSequence(
+                self.recipe.seed, spawn_key=(step, self.process)
             )
-            batch.append(
-                Example(
-                    index,
-                    episode.images,
-                    interface.state.normalise(episode.state),
-                    drawn + episode.first_action,
-                    interface.action.normalise(episode.actions[rows]),
-                )
-            )
-            if len(batch) == recipe.episodes_per_step:
-                yield batch
-                batch = []
+            torch.manual_seed(int(seed.generate_state(1, np.uint64)[0]))
+            yield [self._example(i, rows.result()) for i, rows in coming.popleft()]
+
+    def share(self, step: int) -> list[int]:
+        """This process's episodes. Steps pass over all of them in ever new orders."""
+        count, size = len(self.frames.episodes), self.recipe.episodes_per_step
+        places = range((step - 1) * size, step * size)[self.process :: self.processes]
+        seed = self.recipe.seed
+        return [int(_order(seed, p // count, count)[p % count]) for p in places]
+
+    def _example(self, index: int, images: Rows) -> Example:
+        episode, limit = self.frames.episodes[index], self.recipe.ticks_per_episode
+        # Starting a few ticks late shows a strided memory every frame in time.
+        late = int(torch.randint(min(self.stride, len(episode.actions)), ()))
+        first = episode.first_action + late
+        end = episode.first_action + len(episode.actions)
+        ticks = torch.arange(first, end, self.stride)
+
+        weights = tick_weights(ticks, episode, self.recipe)
+        if limit is not None:
+            ticks = ticks[weights.multinomial(min(limit, len(ticks)))].sort().values
+            weights = torch.ones(len(ticks))
+
+        seen = slice(first % self.stride, int(ticks[-1]) + 1, self.stride)
+        state = self.interface.state.normalise(episode.state[seen])
+        chunks = self.interface.action.normalise(self.labels.chunks(episode, ticks))
+        return Example(
+            images=images.view(seen, self.device),
+            state=state.to(self.device),
+            drawn=(ticks // self.stride).to(self.device),
+            chunks=chunks.to(self.device),
+            weights=(weights / weights.mean()).to(self.device),
+            instruction=episode.instruction,
+            scene=self.scenes[index].to(self.device),
+        )
 
 
-def tick_weights(episode: Episode, recipe: Recipe) -> Tensor:
-    """How likely each labelled tick is to be drawn.
+def tick_weights(ticks: Tensor, episode: Entry, recipe: Recipe) -> Tensor:
+    """How much each of the ticks counts.
 
     Memory matters at only a few ticks, which even sampling would drown.
     """
-    ticks = torch.arange(len(episode.actions)) + episode.first_action
     before, after = recipe.decision_window
     offsets = ticks[:, None] - torch.tensor(episode.decisions)
     near = ((offsets >= before) & (offsets < after)).any(1).float()
 
     even = (1 - recipe.decision_share) / len(ticks)
     return even + recipe.decision_share * near / near.sum().clamp(min=1)
+
+
+@lru_cache(maxsize=2)
+def _order(seed: int, sweep: int, count: int) -> np.ndarray:
+    sequence = np.random.SeedSequence(seed, spawn_key=(sweep,))
+    return np.random.default_rng(sequence).permutation(count)

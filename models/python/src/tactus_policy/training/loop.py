@@ -1,75 +1,129 @@
-"""The training loop."""
+"""The training loop, and the file from which it resumes."""
 
 import math
-import sys
-from collections import deque
-from statistics import fmean
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
-from tqdm import tqdm
+from accelerate import Accelerator
+from safetensors.torch import load_file
+from torch import Tensor, nn
 
+from tactus_policy import checkpoint
+from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.errors import InputError
-from tactus_policy.interface import Channels, Interface
-from tactus_policy.backbones import ConvBackbone
-from tactus_policy.recat.config import Config
-from tactus_policy.recat.model import ReCAT
-from tactus_policy.recordings import Episode
-from tactus_policy.training.batches import batches
-from tactus_policy.training.objective import Objective
+from tactus_policy.training.batches import Batches
+from tactus_policy.training.destination import Destination
+from tactus_policy.training.example import Example
 from tactus_policy.training.optimiser import Optimiser
-from tactus_policy.training.recipe import Recipe
-from tactus_policy.training.scene import scene_targets
-
-REPORT_STEPS = 100
+from tactus_policy.training.progress import Progress
+from tactus_policy.training.stopping import Stopped, stop_requests
 
 
-def fit_interface(episodes: list[Episode], max_steps: int | None) -> Interface:
-    """`max_steps` defaults to twice the longest episode."""
-    rig = episodes[0].rig
-    state = torch.cat([episode.state for episode in episodes])
-    actions = torch.cat([episode.actions for episode in episodes])
-    return Interface(
-        rig.rate_hz,
-        max_steps or 2 * max(len(episode.state) for episode in episodes),
-        rig.cameras,
-        Channels.fit(rig.names, rig.units, state),
-        Channels.fit(rig.names, rig.units, actions),
-    )
+@dataclass(kw_only=True)
+class Loop:
+    result: Checkpoint
+    objective: nn.Module  # holds the result's model
+    batches: Batches
+    accelerator: Accelerator
+    destination: Destination
+    settings: dict[str, Any]
+    save_seconds: float
 
+    def __post_init__(self) -> None:
+        self.recipe = self.batches.recipe
+        self.pretrained = checkpoint.pretrained_digest(self.result.model)
+        # The models have no dropout, and a frozen backbone's must stay off.
+        self.replica = self.accelerator.prepare(self.objective).eval()
+        self.optimiser = Optimiser(self.objective, self.recipe)
 
-def train(
-    config: Config, interface: Interface, episodes: list[Episode], recipe: Recipe
-) -> tuple[ReCAT, dict[str, float]]:
-    """Returns the model and its mean losses over the last steps."""
-    torch.manual_seed(recipe.seed)
-    # The model has no dropout, and a frozen backbone's must stay off.
-    model = ReCAT(config, interface).eval()
-    if isinstance(model.backbone, ConvBackbone):
-        means = [episode.images[::8].float().mean(0) for episode in episodes]
-        model.backbone.mean_picture.copy_(torch.stack(means).mean(0))
+    def run(self, earlier: dict[str, Any] | None) -> dict[str, Any]:
+        """Goes on from the record of an unfinished run, and returns the final one."""
+        done, recent = (earlier["step"], earlier["losses"]) if earlier else (0, [])
+        if earlier:
+            self._restore(self.destination.resume)
 
-    objective = Objective(
-        model, scene_targets(episodes) if recipe.scene_weight else None
-    )
-    optimiser = Optimiser(objective, recipe)
-    source = batches(episodes, interface, config.horizon, recipe)
-    recent: deque[dict[str, float]] = deque(maxlen=REPORT_STEPS)
-    summary: dict[str, float] = {}
+        is_main, steps = self.accelerator.is_main_process, self.recipe.steps
+        saved = time.monotonic()
+        with (
+            stop_requests() as requests,
+            Progress(done, steps, recent, quiet=not is_main) as progress,
+        ):
+            for step, batch in enumerate(self.batches.after(done), done + 1):
+                losses, stop = self._step(step, batch, requests)
+                progress.record(step, losses)
+                if step == steps:
+                    break
 
-    progress = tqdm(range(1, recipe.steps + 1), "training", unit="step", disable=None)
-    for step in progress:
-        losses = objective(next(source))
-        total = losses["action"] + recipe.scene_weight * losses.get("scene", 0.0)
-        if not math.isfinite(total.item()):
+                if is_main and (stop or time.monotonic() - saved >= self.save_seconds):
+                    self._save_to_resume(self._record(step, progress))
+                    saved = time.monotonic()
+                if stop:
+                    # A launcher may end all processes once the first has gone.
+                    self.accelerator.wait_for_everyone()
+                    raise Stopped(
+                        f"saved step {step} of {steps} in {self.destination.resume}. "
+                        "Repeat the command to go on.",
+                        stop,
+                    )
+
+            record = self._record(steps, progress)
+            if is_main:
+                self.result.save(self.destination.out, {"run": record})
+                self.destination.resume.unlink(missing_ok=True)
+        return record
+
+    def _step(
+        self, step: int, batch: list[Example], requests: list[int]
+    ) -> tuple[dict[str, float], int]:
+        """Returns the losses, and the signal that any process got, or 0."""
+        losses: dict[str, Tensor] = self.replica(batch)
+        total = losses["action"] + self.recipe.scene_weight * losses.get("scene", 0.0)
+        self.accelerator.backward(total)
+        norm = self.optimiser.clip()
+
+        # One exchange, so that all processes report, fail and stop alike.
+        asked = total.new_tensor(requests[0] if requests else 0)
+        row = torch.stack([asked, norm, *losses.values()]).detach()
+        rows = self.accelerator.gather(row[None])
+        values = rows[:, 1:].mean(0).tolist()
+        if not all(map(math.isfinite, values)):
             raise InputError(
-                f"the loss is not finite at step {step}. "
-                f"Lower --learning-rate from {recipe.learning_rate}."
+                f"the loss or its gradient is not finite at step {step}. "
+                f"Lower --learning-rate from {self.recipe.learning_rate}."
             )
-        optimiser.descend(total, step)
 
-        recent.append({name: loss.item() for name, loss in losses.items()})
-        if step % REPORT_STEPS == 0 or step == recipe.steps:
-            summary = {name: fmean(row[name] for row in recent) for name in losses}
-            report = ", ".join(f"{k} loss {v:.4f}" for k, v in summary.items())
-            tqdm.write(f"step {step} of {recipe.steps}: {report}", sys.stderr)
-    return model, summary
+        self.optimiser.descend(step)
+        return dict(zip(losses, values[1:], strict=True)), int(rows[:, 0].max())
+
+    def _record(self, step: int, progress: Progress) -> dict[str, Any]:
+        return {
+            "settings": self.settings,
+            "parameters": checkpoint.count_parameters(self.result.model),
+            "step": step,
+            "losses": list(progress.recent),
+        }
+
+    def _save_to_resume(self, record: dict[str, Any]) -> None:
+        extra = {f"head.{k}": v for k, v in self._heads().items()}
+        extra |= {f"optimiser.{k}": v for k, v in self.optimiser.state().items()}
+        self.result.save(
+            self.destination.resume, {"run": record}, extra, self.pretrained
+        )
+
+    @torch.no_grad()
+    def _restore(self, path: Path) -> None:
+        tensors = load_file(path)
+        description = checkpoint.describe(path) or {}
+        checkpoint.load_weights(self.result.model, path, description, tensors)
+        for name, weight in self._heads().items():
+            weight.copy_(tensors[f"head.{name}"])
+        self.optimiser.restore(checkpoint.under("optimiser.", tensors))
+
+    def _heads(self) -> dict[str, Tensor]:
+        """What the objective learns beside the model."""
+        model = set(map(id, self.result.model.state_dict(keep_vars=True).values()))
+        tensors = self.objective.state_dict(keep_vars=True)
+        return {name: t for name, t in tensors.items() if id(t) not in model}

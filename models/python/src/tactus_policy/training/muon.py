@@ -25,7 +25,7 @@ class Muon:
             by_shape[weight.shape].append(weight)
         self.groups = list(by_shape.values())
         self.momenta = [
-            torch.zeros(len(g), *g[0].shape).flatten(2) for g in self.groups
+            g[0].new_zeros(len(g), *g[0].shape).flatten(2) for g in self.groups
         ]
 
     @torch.no_grad()

@@ -1,4 +1,6 @@
-"""One step of descent: Muon for the hidden matrices, AdamW for all else."""
+"""One step of descent: Muon or AdamW for the hidden matrices, AdamW for all else."""
+
+from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
@@ -11,34 +13,59 @@ NARROWEST_HIDDEN = 16
 
 
 class Optimiser:
+    """Make it once the module is on its device."""
+
     def __init__(self, module: nn.Module, recipe: Recipe) -> None:
         self.recipe = recipe
         self.parameters = [p for p in module.parameters() if p.requires_grad]
-        hidden = [
-            layer.weight
+        matrices = {
+            id(layer.weight)
             for layer in module.modules()
-            if isinstance(layer, nn.Linear | nn.Conv2d)
-            and layer.weight.requires_grad
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d)
             and min(layer.weight.flatten(1).shape) >= NARROWEST_HIDDEN
-        ]
-        taken = {id(weight) for weight in hidden}
-        others = [p for p in self.parameters if id(p) not in taken]
-        self.muon = Muon(hidden)
-        self.adam = torch.optim.AdamW(
-            others, betas=(0.9, 0.95), weight_decay=0.0, fused=True
-        )
+        }
+        hidden = [p for p in self.parameters if id(p) in matrices]
+        others = [p for p in self.parameters if id(p) not in matrices]
 
-    def descend(self, loss: Tensor, step: int) -> None:
-        """`step` counts from 1."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
+        uses_muon = recipe.optimiser == "muon"
+        self.muon = Muon(hidden if uses_muon else [])
+        groups = [{"params": others, "weight_decay": 0.0}]
+        if not uses_muon:
+            groups.append({"params": hidden, "weight_decay": recipe.weight_decay})
+        self.adam = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
 
+    def clip(self) -> Tensor:
+        """Bounds the gradient, and returns the norm that it had."""
+        return nn.utils.clip_grad_norm_(self.parameters, 1.0)
+
+    def descend(self, step: int) -> None:
+        """Uses the gradient up. `step` counts from 1."""
         recipe = self.recipe
-        rising = step / recipe.warm_up_steps
-        falling = (recipe.steps + 1 - step) / (recipe.steps * recipe.decay_share)
+        rising = step / max(1, recipe.warm_up_steps)
+        falling = (recipe.steps + 1 - step) / max(1, recipe.steps * recipe.decay_share)
         rate = recipe.learning_rate * min(rising, 1.0, falling)
-        self.adam.param_groups[0]["lr"] = rate
+        for group in self.adam.param_groups:
+            group["lr"] = rate
         self.adam.step()
         self.muon.step(rate, recipe.weight_decay)
+
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def state(self) -> dict[str, Tensor]:
+        return {f"muon.{i}": m for i, m in enumerate(self.muon.momenta)} | {
+            f"adam.{index}.{name}": value
+            for index, values in self.adam.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        for index, momentum in enumerate(self.muon.momenta):
+            momentum.copy_(tensors[f"muon.{index}"])
+
+        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in tensors.items():
+            if key.startswith("adam."):
+                _, place, name = key.split(".")
+                state[int(place)][name] = value.clone()
+        self.adam.load_state_dict(self.adam.state_dict() | {"state": state})

@@ -4,16 +4,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tactus_policy.recordings import Episode
+from tactus_policy.data.dataset import Entry
 
 
-def scene_targets(episodes: list[Episode]) -> Tensor | None:
-    """Standardised [episodes, values] from the `scene` events, or None without any.
+def scene_targets(episodes: list[Entry]) -> Tensor:
+    """Standardised [episodes, values] from the `scene` events; perhaps no values.
 
     Integers are categories and become one-hot; floats are kept. A field counts if it
     is numeric, has one shape in all episodes, and varies.
     """
-    columns = []
+    columns = [torch.empty(len(episodes), 0)]
     for field in episodes[0].scene:
         try:
             values = torch.tensor([episode.scene[field] for episode in episodes])
@@ -22,11 +22,9 @@ def scene_targets(episodes: list[Episode]) -> Tensor | None:
         if not values.is_floating_point():
             values = F.one_hot(values.unique(return_inverse=True)[1])
         columns.append(values.reshape(len(episodes), -1).float())
-    if not columns:
-        return None
 
     table = torch.cat(columns, 1)
     table = table[:, (table != table[0]).any(0)]
     if table.numel() == 0:
-        return None
+        return table
     return (table - table.mean(0)) / table.std(0)
