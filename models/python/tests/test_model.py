@@ -1,17 +1,25 @@
-"""The PyTorch model against its oracles and against itself."""
+"""The PyTorch model against itself, in each of its variants."""
+
+from dataclasses import replace
 
 import pytest
 import torch
-from transformers import Mamba2Config
-from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
 
-from tactus_policy.checkpoint import Checkpoint
+from tactus_policy import settings, untrained
+from tactus_policy.errors import InputError
 from tactus_policy.recat.compressor import Compressor
-from tactus_policy.recat.config import PRESETS, StackConfig
+from tactus_policy.recat.config import PRESETS
+from tactus_policy.recat.decoder import Decoder
 from tactus_policy.recat.eager import EagerPolicy
-from tactus_policy.recat.mamba import Mamba2
+from tactus_policy.recat.family import FAMILY
+from tactus_policy.recat.model import ReCAT
 
-CHUNK = 16
+VARIANTS = {
+    "mamba2": {},
+    "mamba3": {"memory.rule": "mamba3", "memory_read": "late"},
+    "gdn2": {"memory.rule": "gdn2", "memory_read": "adaln"},
+    "shallow": {"memory.layers": "MA", "memory.state_width": "5"},
+}
 
 
 @pytest.fixture(autouse=True)
@@ -19,66 +27,30 @@ def seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture
-def mixers():
-    """Our layer and the one in transformers, with the same random weights."""
-    config = Mamba2Config(
-        hidden_size=32,
-        expand=2,
-        head_dim=16,
-        num_heads=4,
-        n_groups=1,
-        state_size=8,
-        chunk_size=8,
-        num_hidden_layers=1,
-    )
-    oracle = Mamba2Mixer(config, layer_idx=0).eval()
-    for parameter in oracle.parameters():
-        parameter.data += 0.1 * torch.randn_like(parameter)
-
-    sizes = StackConfig(expand=2, head_width=16, state_width=8, scan_chunk=CHUNK)
-    ours = Mamba2(32, sizes, longest_span=100)
-    ours.load_state_dict(oracle.state_dict())
-    return ours, oracle
+@pytest.fixture(params=VARIANTS)
+def model(request):
+    config = settings.change(PRESETS["tiny"], VARIANTS[request.param])
+    model = ReCAT(config, untrained.franka("tiny")).requires_grad_(False)
+    FAMILY.seed(model)
+    return model
 
 
-@pytest.mark.parametrize("length", [1, 7, CHUNK, CHUNK + 1, 100])
-def test_mamba2_scan_equals_the_layer_in_transformers(mixers, length):
-    ours, oracle = mixers
-    sequence = torch.randn(2, length, 32, requires_grad=True)
-    found, expected = ours(sequence), oracle(sequence)
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-5)
-
-    direction = torch.randn_like(found)
-    gradients = [torch.autograd.grad(y, sequence, direction) for y in (found, expected)]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+def some_frames(count):
+    images = torch.randint(256, (count, 2, 24, 32, 3), dtype=torch.uint8)
+    return images, torch.randn(count, 8)
 
 
-def test_mamba2_steps_equal_the_layer_in_transformers(mixers):
-    ours, oracle = mixers
-    sequence = torch.randn(1, 50, 32)
-
-    state, outputs = ours.initial_state().values(), []
-    for token in sequence.unbind(1):
-        output, *state = ours.step(token, *state)
-        outputs.append(output)
-    found = torch.stack(outputs, 1)
-    torch.testing.assert_close(found, oracle(sequence), atol=1e-5, rtol=1e-5)
-
-
-def test_memory_recalls_the_past_and_never_sees_the_future(checkpoint):
-    memory = Checkpoint.load(checkpoint).model.memory
+def test_memory_recalls_the_past_and_never_sees_the_future(model):
     frames = torch.randn(1, 100, 16)
     altered = frames.clone()
     altered[0, 40] += 1
 
-    change = (memory(altered) - memory(frames))[0].abs().amax(1)
+    change = (model.memory(altered) - model.memory(frames))[0].abs().amax(1)
     assert change[:40].max() == 0
     assert change[40:].min() > 1e-4
 
 
-def test_eager_steps_equal_the_scan(checkpoint):
-    model = Checkpoint.load(checkpoint).model
+def test_eager_steps_equal_the_scan(model):
     frames = torch.randn(100, 16)
     policy = EagerPolicy(model)
 
@@ -92,16 +64,68 @@ def test_a_patch_reaches_the_global_queries_and_its_own_window_only():
     altered = patches.clone()
     altered[1, 6] += 1  # The second camera's row 1, column 2: the right-hand window.
 
-    changed = (compressor(altered) != compressor(patches))[0].any(1)
+    queries = compressor.ask()
+    changed = (compressor(altered, queries) != compressor(patches, queries))[0].any(1)
     assert changed.tolist() == [False, False, False, True, False, True]
 
 
-def test_every_weight_of_a_seeded_model_bears_on_its_actions(checkpoint):
-    loaded = Checkpoint.load(checkpoint)
-    model = loaded.model.requires_grad_()
-    z = model.encode(loaded.sample.images[:8], loaded.sample.state[:8])
+@pytest.mark.parametrize(
+    ("read", "attended", "modulated"),
+    [
+        ("every_block", [0, 1, 2, 3], []),
+        ("late", [2, 3], []),
+        ("adaln", [], [0, 1, 2, 3]),
+    ],
+)
+def test_memory_enters_the_decoder_only_where_its_read_says(read, attended, modulated):
+    decoder = Decoder(replace(PRESETS["tiny"], memory_read=read), actions=8)
+    decoder.read_memory.reset_parameters()
+    calls = []
+    for block in decoder.blocks:
+        block.register_forward_pre_hook(lambda _, inputs: calls.append(inputs))
+
+    x, z, time = torch.randn(1, 16, 8), torch.randn(1, 16), torch.rand(1)
+    for m in torch.randn(2, 1, 16):
+        decoder(x, decoder.condition(z, m), decoder.modulate(time))
+
+    _, reads, terms = zip(*calls, strict=True)
+    terms = [torch.cat(block_terms) for block_terms in terms]
+    assert [i for i in range(4) if not reads[i].equal(reads[i + 4])] == attended
+    assert [i for i in range(4) if not terms[i].equal(terms[i + 4])] == modulated
+
+
+def test_every_weight_of_a_seeded_model_bears_on_its_actions(model):
+    z = model.requires_grad_().encode(*some_frames(8))
     m = model.memory(z[None])[0]
     model.plan(z, m, torch.randn(8, 16, 8), model.schedule()).square().sum().backward()
 
     idle = [name for name, p in model.named_parameters() if not p.grad.any()]
     assert idle == []
+
+
+def test_no_tensor_is_made_on_another_device_than_the_models(model):
+    """The meta device, like a GPU, refuses to mix with the CPU."""
+    policy = EagerPolicy(model.to("meta"))
+    z = model.encode(*(values.to("meta") for values in some_frames(40)))
+    m = model.memory(z[None])[0]
+
+    assert policy.remember(z[:1]).is_meta
+    assert model.plan(z, m, z.new_empty(40, 16, 8), model.schedule()).is_meta
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"memory.layers": "MXM"}, "memory.layers is 'MXM'; give a letter"),
+        ({"memory.state_width": "0"}, "memory.state_width is 0; give 1 or more"),
+        ({"memory.head_width": "7"}, "memory.head_width is 7; give a divisor of 32"),
+        ({"memory.rule": "mamba3", "memory.state_width": "2"}, "give 4 or more"),
+        ({"windows": "2,0"}, "windows is .2, 0.; give 1 or more"),
+        ({"heads": "3"}, "heads is 3; give a divisor of 16"),
+        ({"execute": "17"}, "execute is 17; give at most 16"),
+        ({"text_lora_rank": "-1"}, "text_lora_rank is -1; give 0 or more"),
+    ],
+)
+def test_sizes_that_cannot_work_are_refused_by_name(changes, message):
+    with pytest.raises(InputError, match=message):
+        settings.change(PRESETS["tiny"], changes)

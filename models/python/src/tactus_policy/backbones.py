@@ -5,8 +5,10 @@ Both return [frames * cameras, patches, channels], with the patches row by row.
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from tactus_policy.errors import InputError
+from tactus_policy.pretrained import with_lora
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -48,23 +50,15 @@ class DinoBackbone(nn.Module):
     pixel_mean: Tensor
     pixel_scale: Tensor
 
-    def __init__(self, name: str, size: tuple[int, int]) -> None:
+    def __init__(self, name: str, size: tuple[int, int], lora_rank: int = 0) -> None:
         super().__init__()
         # Importing transformers takes seconds, which the conv backbone need not pay.
-        from transformers import AutoConfig, Dinov2Model
+        from tactus_policy.dino import load_dino
 
-        try:
-            config = AutoConfig.from_pretrained(name)
-            if config.model_type != "dinov2":
-                raise ValueError(f"its model type is {config.model_type}")
-            self.dino = Dinov2Model.from_pretrained(name, dtype=torch.float32)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"cannot load the backbone {name}: {error}\n"
-                "Give `conv`, or the hub name or folder of a DINOv2 model."
-            ) from error
-        self.dino.requires_grad_(False)
+        self.dino = with_lora(load_dino(name), lora_rank, ["q_proj", "v_proj"])
+        self.adapted = lora_rank > 0
 
+        config = self.dino.config
         self.channels = config.hidden_size
         self.grid = _grid(size, config.patch_size)
         tokens = torch.empty(1, 1 + self.grid[0] * self.grid[1], self.channels)
@@ -84,7 +78,11 @@ class DinoBackbone(nn.Module):
 
         tokens = torch.cat([class_token, patches], 1) + self.positions
         for layer in self.dino.encoder.layer:
-            tokens = layer(tokens)
+            if self.adapted and torch.is_grad_enabled():
+                # Kept for the backward pass, activations would take gigabytes.
+                tokens = checkpoint(layer, tokens, use_reentrant=False)
+            else:
+                tokens = layer(tokens)
         features: Tensor = self.dino.layernorm(tokens[:, 1:])
         return features
 
@@ -94,11 +92,15 @@ def make_backbone(
     cameras: int,
     size: tuple[int, int],
     conv_channels: tuple[int, ...] = (16, 32, 64),
+    lora_rank: int = 0,
 ) -> ConvBackbone | DinoBackbone:
-    """`name` is `conv`, or the hub name or folder of a DINOv2 model."""
+    """`name` is `conv`, or the hub name or folder of a DINOv2 model.
+
+    `conv` trains whole. Of a DINOv2, only its adapters do, if `lora_rank` is above 0.
+    """
     if name == "conv":
         return ConvBackbone(conv_channels, cameras, size)
-    return DinoBackbone(name, size)
+    return DinoBackbone(name, size, lora_rank)
 
 
 def _grid(size: tuple[int, int], patch: int) -> tuple[int, int]:

@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+# Added to a score, it makes the weight exactly zero.
+HIDDEN_SCORE = -1e4
+
 
 class SelfAttention(nn.Module):
     head_mask: Tensor
@@ -19,16 +22,19 @@ class SelfAttention(nn.Module):
         head_mask = torch.eye(heads).repeat_interleave(width // heads, 1)
         self.register_buffer("head_mask", head_mask, persistent=False)
 
-    def forward(self, sequence: Tensor) -> Tensor:
-        """Maps [batch, length, width], or [length, width], to the same shape."""
+    def forward(self, sequence: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Maps [batch, length, width], or [length, width], to the same shape.
+
+        `bias`, [batch, 1, 1, length], is added to every score of each key.
+        """
         q, k, v = split_heads(self.qkv(sequence), 3 * self.heads).chunk(3, 1)
-        mixed = F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)
+        mixed = F.scaled_dot_product_attention(q, k, v, bias, is_causal=self.causal)
         output: Tensor = self.out(mixed.transpose(1, 2).reshape(sequence.shape))
         return output
 
     def initial_state(self) -> dict[str, Tensor]:
         width = self.out.in_features
-        return {"keys": torch.zeros(0, width), "values": torch.zeros(0, width)}
+        return {name: self.head_mask.new_zeros(0, width) for name in ("keys", "values")}
 
     def step(self, token: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, ...]:
         """Maps a token [1, width] to the output and its own key and value rows.

@@ -4,10 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tactus_policy.errors import InputError
-from tactus_policy.recat.attention import split_heads
+from tactus_policy.recat.attention import HIDDEN_SCORE, split_heads
 from tactus_policy.recat.config import Config
-
-HIDDEN_SCORE = -1e4
 
 
 class Compressor(nn.Module):
@@ -34,10 +32,20 @@ class Compressor(nn.Module):
         mask = torch.where(visible, 0.0, HIDDEN_SCORE)
         self.register_buffer("mask", mask, persistent=False)
 
-    def forward(self, patches: Tensor) -> Tensor:
-        """[frames * cameras, patches, channels] to [frames, tokens, width]."""
+    def ask(self, scale: Tensor | float = 1.0, shift: Tensor | float = 0.0) -> Tensor:
+        """The queries as `forward` takes them, after FiLM terms [batch, 1, width]."""
+        queries = split_heads(self.queries * scale + shift, self.heads)
+        scaled: Tensor = queries * queries.shape[-1] ** -0.5
+        return scaled
+
+    def forward(self, patches: Tensor, queries: Tensor) -> Tensor:
+        """[frames * cameras, patches, channels] to [frames, tokens, width].
+
+        `queries` has one row for each frame, or one for all.
+        """
         keys, values = split_heads(self.key_value(patches), 2 * self.heads).chunk(2, 1)
-        queries = split_heads(self.queries, self.heads) * keys.shape[-1] ** -0.5
+        if len(queries) > 1:
+            queries = queries.repeat_interleave(len(self.place_bias), 0)
 
         scores = (queries @ keys.mT).view(-1, *self.place_bias.shape)
         weights = (scores + (self.place_bias + self.mask)).softmax(-1).flatten(0, 1)

@@ -16,6 +16,8 @@ from tactus_policy.recat.config import Config
 
 # Scale, shift and gate, for attention and then for the feed-forward network.
 BLOCK_MODULATIONS = 6
+# With late fusion, only so many last blocks read the memory.
+LATE_BLOCKS = 2
 
 
 class DecoderBlock(nn.Module):
@@ -48,14 +50,23 @@ class Decoder(nn.Module):
         self.embed.weight.data *= 0.1
         self.head.weight.data *= 0.1
 
-        # Softmax over a single key is 1, so each block's cross-attention to z, and to
-        # m, is a linear map of it whatever the query.
-        self.read_frame = nn.Linear(width, blocks * width, bias=False)
-        self.read_memory = nn.Linear(width, blocks * width, bias=False)
-
         # The head's norm adds a last scale and shift.
         resting = torch.tensor([1.0, 0.0, 0.0] * 2 * blocks + [1.0, 0.0])
         resting = resting.repeat_interleave(width)
+
+        # Softmax over a single key is 1, so each block's cross-attention to z, and to
+        # m, is a linear map of it whatever the query.
+        self.memory_read = config.memory_read
+        from_memory = {
+            "every_block": blocks * width,
+            "late": min(blocks, LATE_BLOCKS) * width,
+            "adaln": len(resting),
+        }
+        self.read_frame = nn.Linear(width, blocks * width, bias=False)
+        self.read_memory = nn.Linear(width, from_memory[self.memory_read], bias=False)
+        if self.memory_read == "adaln":
+            nn.init.zeros_(self.read_memory.weight)
+
         self.embed_time = feed_forward(config.time_width, config.time_width)
         self.ada_ln = nn.Linear(config.time_width, len(resting))
         nn.init.zeros_(self.ada_ln.weight)
@@ -72,8 +83,15 @@ class Decoder(nn.Module):
         return terms + self.resting_modulation
 
     def condition(self, z: Tensor, m: Tensor) -> Tensor:
-        """What each block reads from z and m, as [batch, 1, blocks * width]."""
-        reads: Tensor = self.read_frame(z) + self.read_memory(m)
+        """What each block reads, then any adaLN terms of m, as [batch, 1, values]."""
+        reads: Tensor = self.read_frame(z)
+        recalled = self.read_memory(m)
+        if self.memory_read == "adaln":
+            reads = torch.cat([reads, recalled], 1)
+        elif self.memory_read == "late":
+            reads = reads + F.pad(recalled, (reads.shape[1] - recalled.shape[1], 0))
+        else:
+            reads = reads + recalled
         return reads[:, None]
 
     def forward(self, x: Tensor, condition: Tensor, modulation: Tensor) -> Tensor:
@@ -84,6 +102,11 @@ class Decoder(nn.Module):
         """
         if modulation.dim() == 2:
             modulation = modulation[:, None]
+        if self.memory_read == "adaln":
+            sizes = [self.read_frame.out_features, self.read_memory.out_features]
+            condition, recalled = condition.split(sizes, -1)
+            # Without a batch axis, the terms must stay flat for `modulated_norm`.
+            modulation = modulation + (recalled if x.dim() == 3 else recalled[0])
         terms = modulation.split(self.width, -1)
         reads = condition.split(self.width, -1)
 

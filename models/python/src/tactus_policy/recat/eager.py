@@ -7,18 +7,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from tactus_policy.pretrained import merged
 from tactus_policy.recat.model import ReCAT
 
 
 class EagerPolicy:
     """One episode. Use it under `torch.inference_mode`."""
 
-    def __init__(self, model: ReCAT) -> None:
-        self.model = model
+    def __init__(self, model: ReCAT, instruction: str | None = None) -> None:
+        # Adapters are merged in a bundle too, so they must cost the peer nothing.
+        self.model = model = merged(model)
+        self.prompt = model.prompt([instruction])
         self.schedule = model.schedule()
         self.state = list(model.memory.initial_state().values())
         self.caches = {
-            index: torch.zeros(model.interface.max_steps, initial.shape[1])
+            index: initial.new_zeros(model.interface.max_steps, initial.shape[1])
             for index, initial in enumerate(self.state)
             if len(initial) == 0
         }
@@ -26,11 +29,11 @@ class EagerPolicy:
     def prepare(self, frames: Sequence[Image.Image]) -> Tensor:
         pairs = zip(self.model.interface.cameras, frames, strict=True)
         images = [np.asarray(camera.prepare(frame)) for camera, frame in pairs]
-        return torch.from_numpy(np.stack(images))
+        return torch.from_numpy(np.stack(images)).to(self.state[0].device)
 
     def encode(self, images: Tensor, joints: Tensor) -> Tensor:
         state = self.model.interface.state.normalise(joints)
-        return self.model.encode(images[None], state[None])
+        return self.model.encode(images[None], state[None], self.prompt)
 
     def remember(self, z: Tensor) -> Tensor:
         m, *updates = self.model.memory.step(z, self.state)

@@ -23,6 +23,17 @@ def _seed(model: ReCAT) -> None:
     model.decoder.ada_ln.weight.normal_(std=model.config.time_width**-0.5)
     model.decoder.ada_ln.bias.normal_(std=0.3)
     model.decoder.head.weight.normal_(std=0.4 * model.config.width**-0.5)
+    if model.config.memory_read == "adaln":
+        model.decoder.read_memory.weight.normal_(std=0.3 * model.config.width**-0.5)
+    # An adapter's second matrix starts at zero too.
+    for name, weight in model.named_parameters():
+        if ".lora_B." in name:
+            weight.normal_(std=0.01)
+
+
+def _check_instruction(model: ReCAT, instruction: str) -> None:
+    assert model.instructor is not None
+    model.instructor.tokenise([instruction])
 
 
 def _export(model: ReCAT, sample: Observations, destination: Path, name: str) -> None:
@@ -43,5 +54,7 @@ FAMILY = Family(
     objective=Objective,
     seed=_seed,
     export=_export,
-    adjustable=("backbone", "sampler_steps"),
+    reads_language=lambda config: config.text_encoder is not None,
+    check_instruction=_check_instruction,
+    adjustable=("backbone", "text_encoder", "sampler_steps", "execute"),
 )

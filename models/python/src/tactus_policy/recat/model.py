@@ -10,11 +10,9 @@ from tactus_policy.recat.attention import feed_forward
 from tactus_policy.recat.compressor import Compressor
 from tactus_policy.recat.config import Config
 from tactus_policy.recat.decoder import Decoder
-from tactus_policy.recat.stack import Stack
+from tactus_policy.recat.language import Prompt, make_instructor
+from tactus_policy.recat.stack import frame_encoder, memory
 
-# The longest initial time constants, in tokens and in ticks.
-FRAME_SPAN = 100.0
-MEMORY_SPAN = 1500.0
 # Frames are encoded in blocks of about this many bytes, which bounds the memory needed.
 BLOCK_BYTES = 1 << 21
 
@@ -34,33 +32,62 @@ class ReCAT(nn.Module):
         cameras, joints = len(interface.cameras), len(interface.state.names)
 
         self.backbone = make_backbone(
-            config.backbone, cameras, sizes.pop(), config.conv_channels
+            config.backbone,
+            cameras,
+            sizes.pop(),
+            config.conv_channels,
+            config.vision_lora_rank,
         )
         self.compressor = Compressor(
             config, cameras, self.backbone.channels, self.backbone.grid
         )
         self.embed_state = feed_forward(joints, config.ffn_width, config.width)
-        self.encoder = Stack(config, config.encoder, FRAME_SPAN, causal=False)
-        self.memory = Stack(config, config.memory, MEMORY_SPAN, causal=True)
+        self.encoder = frame_encoder(config)
+        self.memory = memory(config)
         self.decoder = Decoder(config, len(interface.action.names))
+        self.instructor = make_instructor(config)
 
-    def encode(self, images: Tensor, state: Tensor) -> Tensor:
+    def prompt(self, instructions: list[str | None]) -> Prompt | None:
+        """A row for each instruction, or None if the model reads no language."""
+        if self.instructor is None:
+            return None
+        tokens, mask = self.instructor.tokenise(instructions)
+        prompt: Prompt = self.instructor(tokens, mask, self.compressor)
+        return prompt
+
+    def encode(
+        self, images: Tensor, state: Tensor, prompt: Prompt | None = None
+    ) -> Tensor:
         """Images [frames, cameras, height, width, 3] and state to z [frames, width]."""
-        vision = self.compressor(self.backbone(images))
-        tokens = torch.cat([vision, self.embed_state(state)[:, None]], 1)
-        encoded: Tensor = self.encoder(tokens)
-        return encoded[:, -1]
+        if prompt is None and self.instructor is not None:
+            raise ValueError("this model reads language; pass what `prompt` gives")
+        patches = self.backbone(images)
+        joints = self.embed_state(state)[:, None]
+
+        encoded: Tensor
+        if prompt is None:
+            vision = self.compressor(patches, self.compressor.ask())
+            encoded = self.encoder(torch.cat([vision, joints], 1))
+            return encoded[:, -1]
+
+        vision = self.compressor(patches, prompt.queries)
+        tokens = torch.cat([vision, prompt.text + prompt.place * joints], 1)
+        encoded = self.encoder(tokens, prompt.bias)
+        return (encoded[:, vision.shape[1] :] * prompt.place).sum(1)
 
     @torch.no_grad()
-    def encode_episode(self, images: Tensor, state: Tensor) -> Tensor:
-        """`encode` for any number of frames, without gradients."""
+    def encode_episode(
+        self, images: Tensor, state: Tensor, prompt: Prompt | None = None
+    ) -> Tensor:
+        """`encode` for any number of frames with one instruction, without gradients."""
         block = max(1, BLOCK_BYTES // images[0].numel())
         pairs = zip(images.split(block), state.split(block), strict=True)
-        return torch.cat([self.encode(*pair) for pair in pairs])
+        return torch.cat([self.encode(*pair, prompt) for pair in pairs])
 
     def schedule(self) -> list[tuple[Tensor, Tensor]]:
         """For each Euler step, the modulation and the flow time that is left."""
-        times = torch.arange(self.config.sampler_steps) / self.config.sampler_steps
+        steps, device = self.config.sampler_steps, self.decoder.positions.device
+        times = torch.arange(steps, device=device) / steps
         return list(zip(self.decoder.modulate(times), 1 - times, strict=True))
 
     def plan(

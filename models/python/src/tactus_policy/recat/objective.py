@@ -27,7 +27,7 @@ class Objective(nn.Module):
         )
 
     def forward(self, batch: list[Example]) -> dict[str, Tensor]:
-        z, m = self._features(batch)
+        z, m = self.features(batch)
         chunks = torch.cat([example.chunks for example in batch])
         weights = torch.cat([example.weights for example in batch])
         losses = {"action": (self._flow_losses(z, m, chunks) * weights).mean()}
@@ -36,30 +36,33 @@ class Objective(nn.Module):
             losses["scene"] = F.mse_loss(self.scene_head(m), scenes)
         return losses
 
-    def _features(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
+    def features(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
         """z and m at the drawn ticks.
 
         The memory scans every tick, but only the drawn frames pass gradients to the
         frame encoder: their neighbours would teach it much the same at many times
         the cost.
         """
+        rows = torch.cat([torch.full_like(e.drawn, i) for i, e in enumerate(batch)])
+        prompts = self.model.prompt([example.instruction for example in batch])
         z = self.model.encode(
             torch.cat([example.images[example.drawn] for example in batch]),
             torch.cat([example.state[example.drawn] for example in batch]),
+            prompts.take(rows) if prompts else None,
         )
         rest = []
-        for example in batch:
+        for row, example in enumerate(batch):
+            prompt = prompts.take(slice(row, row + 1)) if prompts else None
             others = z.new_ones(len(example.state), dtype=torch.bool)
             others[example.drawn] = False
             frames = z.new_zeros(len(others), z.shape[1])
             if others.any():
                 for ticks in others.nonzero()[:, 0].split(FRAMES_READ_AT_ONCE):
                     frames[ticks] = self.model.encode_episode(
-                        example.images[ticks], example.state[ticks]
+                        example.images[ticks], example.state[ticks], prompt
                     )
             rest.append(frames)
 
-        rows = torch.cat([torch.full_like(e.drawn, i) for i, e in enumerate(batch)])
         drawn = rows, torch.cat([example.drawn for example in batch])
         frames = pad_sequence(rest, batch_first=True).index_put(drawn, z)
         return z, self.model.memory(frames)[drawn]

@@ -1,18 +1,32 @@
-"""The hybrid stack of Mamba-2 and attention layers: frame encoder and memory alike."""
+"""The hybrid stack of recurrent and attention layers: frame encoder and memory alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from torch import Tensor, nn
 
 from tactus_policy.recat.attention import SelfAttention, feed_forward
-from tactus_policy.recat.config import Config, StackConfig
-from tactus_policy.recat.mamba import NORM_EPS, Mamba2
+from tactus_policy.recat.config import Config, MemoryConfig
+from tactus_policy.recat.deltanet import GatedDeltaNet2
+from tactus_policy.recat.mamba2 import Mamba2
+from tactus_policy.recat.mamba3 import Mamba3
+from tactus_policy.recat.scan import NORM_EPS
+
+Recurrent = Mamba2 | Mamba3 | GatedDeltaNet2
+RULES: dict[str, Callable[[int, MemoryConfig, float], Recurrent]] = {
+    "mamba2": Mamba2,
+    "mamba3": Mamba3,
+    "gdn2": GatedDeltaNet2,
+}
+# The longest initial time constants, in tokens and in ticks.
+FRAME_SPAN = 100.0
+MEMORY_SPAN = 1500.0
 
 
 class Block(nn.Module):
     """A residual mixer. Only attention is followed by a feed-forward network."""
 
-    def __init__(self, mixer: Mamba2 | SelfAttention, config: Config) -> None:
+    def __init__(self, mixer: Recurrent | SelfAttention, config: Config) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(config.width, NORM_EPS)
         self.mixer = mixer
@@ -23,8 +37,9 @@ class Block(nn.Module):
                 feed_forward(config.width, config.ffn_width),
             )
 
-    def forward(self, sequence: Tensor) -> Tensor:
-        return self._finish(sequence + self.mixer(self.norm(sequence)))
+    def forward(self, sequence: Tensor, bias: Tensor | None) -> Tensor:
+        options = [bias] if isinstance(self.mixer, SelfAttention) else []
+        return self._finish(sequence + self.mixer(self.norm(sequence), *options))
 
     def step(self, token: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         mixed, *updates = self.mixer.step(self.norm(token), *state)
@@ -36,24 +51,28 @@ class Block(nn.Module):
 
 class Stack(nn.Module):
     def __init__(
-        self, config: Config, stack: StackConfig, longest_span: float, causal: bool
+        self,
+        config: Config,
+        layers: str,
+        recurrent: Callable[[], Recurrent],
+        causal: bool,
     ) -> None:
         super().__init__()
         self.blocks = nn.ModuleList()
-        for kind in stack.layers:
+        for kind in layers:
             mixer = (
                 SelfAttention(config.width, config.heads, causal)
                 if kind == "A"
-                else Mamba2(config.width, stack, longest_span)
+                else recurrent()
             )
             self.blocks.append(Block(mixer, config))
         self.norm = nn.RMSNorm(config.width, NORM_EPS)
         self.state_counts = [len(b.mixer.initial_state()) for b in self._blocks()]
 
-    def forward(self, sequence: Tensor) -> Tensor:
-        """Maps [batch, length, width] to the same shape."""
+    def forward(self, sequence: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Maps [batch, length, width] to the same shape. `bias` is the attention's."""
         for block in self.blocks:
-            sequence = block(sequence)
+            sequence = block(sequence, bias)
         output: Tensor = self.norm(sequence)
         return output
 
@@ -76,3 +95,13 @@ class Stack(nn.Module):
 
     def _blocks(self) -> Iterator[Block]:
         return (block for block in self.blocks if isinstance(block, Block))
+
+
+def frame_encoder(config: Config) -> Stack:
+    layer = partial(Mamba2, config.width, config.encoder, FRAME_SPAN)
+    return Stack(config, config.encoder.layers, layer, causal=False)
+
+
+def memory(config: Config) -> Stack:
+    layer = partial(RULES[config.memory.rule], config.width, config.memory, MEMORY_SPAN)
+    return Stack(config, config.memory.layers, layer, causal=True)
