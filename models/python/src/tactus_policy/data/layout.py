@@ -10,8 +10,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from tactus_policy.data import units
+from tactus_policy.data.actions import absolute_joints
 from tactus_policy.data.episodes import Joints
+from tactus_policy.data.units import Unit, assign
 from tactus_policy.errors import InputError
 from tactus_policy.interface import Camera
 
@@ -59,11 +60,11 @@ class Layout:
     action_units: str | None = None
     camera: Sequence[str] = ()
     kind: str = "absolute"
-    absolute: Sequence[str] = ()
+    absolute: Sequence[str] | None = None
 
     @classmethod
     def from_options(
-        cls, options: Namespace, kind: str, absolute: Sequence[str]
+        cls, options: Namespace, kind: str, absolute: Sequence[str] | None
     ) -> Self:
         return cls(
             joints=options.joints,
@@ -82,23 +83,21 @@ class Layout:
         measured = _check_names("--joints", "state", state, self.joints or state.names)
         given = self.action_joints or self._action_names(state, action, measured)
         driven = _check_names("--action-joints", "action", action, given)
-        if unknown := [name for name in self.absolute if name not in driven]:
-            raise InputError(
-                f"--absolute names {', '.join(unknown)}, which no action drives. "
-                f"Choose from {', '.join(driven)}."
-            )
 
         if self.action_units:
-            state_units = units.assign("--units", self.units, measured)
-            action_units = units.assign("--action-units", self.action_units, driven)
+            state_units = assign("--units", self.units, measured)
+            action_units = assign("--action-units", self.action_units, driven)
         else:
             both = list(dict.fromkeys(measured + driven))
-            state_units = action_units = units.assign("--units", self.units, both)
+            state_units = action_units = assign("--units", self.units, both)
 
-        positions = driven if self.kind == "absolute" else self.absolute
+        driven_joints = _joints(driven, action_units)
+        positions = absolute_joints(driven_joints, self.absolute)
+        if self.kind == "absolute":
+            positions = driven
         return (
-            _conversion(measured, state_units, measured),
-            _conversion(driven, action_units, positions),
+            _conversion(_joints(measured, state_units), state_units, measured),
+            _conversion(driven_joints, action_units, positions),
         )
 
     def _action_names(
@@ -192,13 +191,14 @@ def _check_names(
     return tuple(names)
 
 
+def _joints(names: tuple[str, ...], by_name: Mapping[str, Unit]) -> Joints:
+    return Joints(names, tuple(by_name[name].on_rig for name in names))
+
+
 def _conversion(
-    names: tuple[str, ...], by_name: Mapping[str, units.Unit], positions: Sequence[str]
+    joints: Joints, by_name: Mapping[str, Unit], positions: Sequence[str]
 ) -> Conversion:
+    gain = [by_name[name].gain for name in joints.names]
     # A step or a speed does not depend on where a range begins.
-    zero = [by_name[name].zero if name in positions else 0.0 for name in names]
-    return Conversion(
-        Joints(names, tuple(by_name[name].on_rig for name in names)),
-        torch.tensor([by_name[name].gain for name in names], dtype=torch.float64),
-        torch.tensor(zero, dtype=torch.float64),
-    )
+    zero = [by_name[name].zero if name in positions else 0.0 for name in joints.names]
+    return Conversion(joints, *torch.tensor([gain, zero], dtype=torch.float64))

@@ -126,10 +126,10 @@ class LeRobotDataset:
         return (tasks.pop() or None) if len(tasks) == 1 else None
 
     def _path(
-        self, template: str | None, entry: dict[str, Any], prefix: str, **keys: str
+        self, template: str, entry: dict[str, Any], prefix: str, **keys: str
     ) -> Path:
         place = {key: entry[f"{prefix}/{key}"] for key in ("chunk_index", "file_index")}
-        return self._folder / str(template).format(**place, **keys)
+        return self._folder / template.format(**place, **keys)
 
     @contextmanager
     def _needing(self, path: Path) -> Iterator[None]:
@@ -182,10 +182,7 @@ def _values(column: pa.ChunkedArray, conversion: Conversion) -> Tensor:
     rows = [np.atleast_1d(row) for row in column.to_numpy()]
     if any(row.shape != conversion.gain.shape for row in rows):
         raise Unusable("with another number of joints than meta/info.json says")
-    values = conversion.to_rig(torch.from_numpy(np.stack(rows))).float()
-    if not values.isfinite().all():
-        raise Unusable("with joint values that are not finite")
-    return values
+    return conversion.to_rig(torch.from_numpy(np.stack(rows))).float()
 
 
 def _frames(

@@ -22,7 +22,7 @@ class Info:
     cameras: dict[str, Size]  # those in colour, by key
     videos: frozenset[str]  # the other cameras' pictures are in the data files
     data_path: str  # templates
-    video_path: str | None
+    video_path: str
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -34,7 +34,7 @@ class Info:
             )
         try:
             return cls._from_fields(folder, json.loads(path.read_bytes()))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} is damaged ({type(error).__name__}: {error}). "
                 "Copy the dataset again."
@@ -64,6 +64,11 @@ class Info:
                     f"the joints in {STATE} and their commands in {ACTION}."
                 )
         cameras = {key: size for key in features if (size := _size(features[key]))}
+        # A template with other fields fails here, and not at the first episode.
+        data_path, video_path = fields["data_path"], fields.get("video_path") or ""
+        for template in (data_path, video_path):
+            template.format(chunk_index=0, file_index=0, video_key="")
+
         return cls(
             float(fields["fps"]),
             int(fields["total_episodes"]),
@@ -71,8 +76,8 @@ class Info:
             _column(features[ACTION]),
             cameras,
             frozenset(key for key in cameras if features[key]["dtype"] == "video"),
-            fields["data_path"],
-            fields.get("video_path"),
+            data_path,
+            video_path,
         )
 
 

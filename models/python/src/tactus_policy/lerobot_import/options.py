@@ -1,17 +1,24 @@
 """The options that say what LeRobot's files do not. Loads without PyTorch."""
 
 from argparse import ArgumentParser
+from collections.abc import Callable
 from pathlib import Path
 
-from tactus_policy.arguments import count, names
+from tactus_policy.arguments import ACTION_KINDS, amount, count, joints, names, setting
+
+
+def _null(text: str) -> None:
+    if text != "null":
+        raise ValueError("temporal ensembling can only be turned off, with null.")
+
 
 # LeRobot's settings that change how a trained policy is run, and none of its weights.
-ADJUSTABLE = (
-    "n_action_steps",
-    "temporal_ensemble_coeff",
-    "noise_scheduler_type",
-    "num_inference_steps",
-)
+ADJUSTABLE: dict[str, Callable[[str], object]] = {
+    "n_action_steps": int,
+    "temporal_ensemble_coeff": _null,
+    "noise_scheduler_type": str,
+    "num_inference_steps": int,
+}
 
 
 def add_options(parser: ArgumentParser) -> None:
@@ -23,23 +30,23 @@ def add_options(parser: ArgumentParser) -> None:
         help="the dataset it was trained on, for the rate, joints and cameras",
     )
     parser.add_argument(
-        "--rate", type=float, metavar="HZ", help="the frames a second of that dataset"
+        "--rate", type=amount, metavar="HZ", help="the frames a second of that dataset"
     )
     parser.add_argument(
         "--actions",
-        choices=("absolute", "relative", "delta", "velocity"),
+        choices=ACTION_KINDS,
         required=True,
         help="what the policy's actions mean; positions are `absolute`",
     )
     parser.add_argument(
         "--absolute",
-        type=names,
-        default=(),
+        type=joints,
         metavar="JOINT,...",
-        help="joints whose actions are positions all the same",
+        help="unless all are: the joints whose actions are positions, or `none`",
     )
     parser.add_argument(
         "--set",
+        type=setting,
         action="append",
         default=[],
         dest="settings",

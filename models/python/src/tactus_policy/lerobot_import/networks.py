@@ -1,0 +1,119 @@
+"""LeRobot's two networks as the functions that `write_bundle` takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from lerobot.utils.constants import OBS_IMAGES, OBS_STATE
+from torch import Tensor
+
+from tactus_policy.data.layout import Size
+from tactus_policy.export import DDIM, DDPM, Direct, Window
+from tactus_policy.lerobot_import.scaling import Affine
+
+Images = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """Between a bundle's tensors and the network's."""
+
+    state: Affine
+    pixels: list[Affine]  # in the order of the cameras
+    action_signs: Tensor
+
+    def pictures(self, images: Images) -> list[Tensor]:
+        pairs = zip(self.pixels, images.values(), strict=True)
+        return [scale(image.permute(0, 3, 1, 2).float()) for scale, image in pairs]
+
+
+def act(policy: Any, adapter: Adapter) -> dict[str, Any]:
+    """ACT has no memory, so all of it runs once a plan."""
+
+    def denoise(images: Images, state: Tensor) -> Tensor:
+        batch = {OBS_STATE: adapter.state(state), OBS_IMAGES: adapter.pictures(images)}
+        chunk: Tensor = policy.model(batch)[0]
+        return chunk * adapter.action_signs
+
+    return {
+        "horizon": policy.config.chunk_size,
+        "execute": policy.config.n_action_steps,
+        "sampler": Direct(),
+        "denoise": denoise,
+    }
+
+
+def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
+    config, model = policy.config, policy.diffusion
+    shapes = [feature.shape for feature in config.image_features.values()]
+    shared = not config.use_separate_rgb_encoder_per_camera
+    encoders = [
+        _encoder(model.rgb_encoder if shared else model.rgb_encoder[n], (width, height))
+        for n, (_, height, width) in enumerate(shapes)
+    ]
+
+    def observe(images: Images, state: Tensor) -> Tensor:
+        pairs = zip(encoders, adapter.pictures(images), strict=True)
+        seen = [encoder(picture) for encoder, picture in pairs]
+        return torch.cat([adapter.state(state), *seen], 1)
+
+    def denoise(x: Tensor, time: Tensor, observed: Tensor) -> Tensor:
+        # Noise, clipping and every step are symmetric, so a joint can be mirrored.
+        signs = adapter.action_signs
+        prediction: Tensor = model.unet(x * signs, time, global_cond=observed)
+        return prediction * signs
+
+    past = config.n_obs_steps - 1
+    functions: dict[str, Any] = {
+        "encode": lambda images, state: {"token": observe(images, state)},
+        "memory": {"window": Window("token", config.n_obs_steps)},
+        "remember": lambda window: {"observed": window.reshape(1, -1)},
+    }
+    if not past:
+        functions = {
+            "condition": lambda images, state: {"observed": observe(images, state)}
+        }
+
+    sampler = {"DDPM": DDPM, "DDIM": DDIM}[config.noise_scheduler_type](
+        steps=model.num_inference_steps,
+        train_steps=config.num_train_timesteps,
+        schedule=config.beta_schedule,
+        betas=(config.beta_start, config.beta_end),
+        prediction=config.prediction_type,
+        clip=config.clip_sample_range if config.clip_sample else None,
+    )
+    return {
+        "past": past,
+        "horizon": config.horizon - past,
+        "execute": min(config.n_action_steps, config.horizon - past),
+        "sampler": sampler,
+        "denoise": denoise,
+        **functions,
+    }
+
+
+NETWORKS = {"act": act, "diffusion": diffusion}
+
+
+def _encoder(encoder: Any, size: Size) -> Callable[[Tensor], Tensor]:
+    """The resize is of floats, so it belongs in the graph and not in the daemon."""
+    if encoder.resize is None:
+        return cast(Callable[[Tensor], Tensor], encoder)
+
+    # ONNX antialiases otherwise than PyTorch. A resize is linear along each axis, so
+    # PyTorch's is two matrices, and resizing an identity gives them.
+    height, width = encoder.resize.size
+    resize = type(encoder.resize)
+    rows = resize((height, size[1]))(torch.eye(size[1])[None])[0]
+    columns = resize((size[0], width))(torch.eye(size[0])[None])[0]
+
+    def encode(picture: Tensor) -> Tensor:
+        picture = rows @ picture @ columns
+        if encoder.do_crop:
+            picture = encoder.center_crop(picture)
+        points = encoder.pool(encoder.backbone(picture)).flatten(1)
+        features: Tensor = encoder.relu(encoder.out(points))
+        return features
+
+    return encode
