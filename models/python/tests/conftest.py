@@ -1,5 +1,6 @@
 """Fixtures: the two command lines, real photographs, and an exported tiny model."""
 
+import functools
 import json
 import os
 import shutil
@@ -108,3 +109,30 @@ def recordings(tactus, tmp_path_factory):
 def one_thread():
     """Tiny models gain nothing from more, and on a busy machine lose a great deal."""
     torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def exporter_tables():
+    """PyTorch rebuilds its tables of operators for each graph: most of a tiny export."""
+    from torch._export import utils
+    from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+    with pytest.MonkeyPatch.context() as patch:
+        registry = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+        patch.setattr(ONNXRegistry, "from_torchlib", registry)
+        operators = functools.cache(utils._materialize_cpp_cia_ops)
+        patch.setattr(utils, "_materialize_cpp_cia_ops", operators)
+        yield
+
+
+@pytest.fixture(scope="session")
+def rejected(binary):
+    """Runs `tactus verify`, which must refuse the bundle, and returns its message."""
+
+    def run(folder):
+        command = [binary, "verify", folder]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert result.returncode in (1, 78), result.stdout + result.stderr
+        return result.stderr
+
+    return run

@@ -168,7 +168,7 @@ def _explain(role: str, error: BaseException) -> str:
     reason = str(error).strip().split("\n\n")[0]
     return (
         f"`{role}` cannot be exported: {type(error).__name__}: {reason}{place}\n"
-        "Use PyTorch's own operations on tensors throughout, without NumPy. Take a "
+        "Write that part with plainer PyTorch operations. Take a "
         "cache's length as `cache.shape[0]`, never as `len(cache)`, and do not branch on it."
     )
 

@@ -1,18 +1,17 @@
 """What a policy sees and drives: its rate, cameras and joints, and their normalisation."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from tactus_policy.errors import InputError
+
 # A joint that hardly moves in training must not have its sensor noise magnified.
 SMALLEST_SCALE = {"m": 0.005}
 SMALLEST_SCALE_OTHERWISE = 0.05
-
-ACTION_KINDS = ("absolute", "relative", "delta", "velocity")
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,11 @@ class Channels:
         return cls(**{key: tuple(values) for key, values in fields.items()})
 
     @classmethod
+    def plain(cls, names: tuple[str, ...], units: tuple[str, ...]) -> Self:
+        """With no normalisation: the model works in joint units."""
+        return cls(names, units, (0.0,) * len(names), (1.0,) * len(names))
+
+    @classmethod
     def fit(cls, names: tuple[str, ...], units: tuple[str, ...], rows: Tensor) -> Self:
         """Takes offset and scale from the mean and deviation of `rows`."""
         floor = [SMALLEST_SCALE.get(unit, SMALLEST_SCALE_OTHERWISE) for unit in units]
@@ -61,16 +65,19 @@ class Channels:
         return cls(names, units, _rounded(rows.mean(0)), _rounded(scale))
 
     def normalise(self, values: Tensor) -> Tensor:
-        offset, scale = self._tensors
+        offset, scale = self._tensors(values)
         return (values - offset) / scale
 
     def restore(self, values: Tensor) -> Tensor:
-        offset, scale = self._tensors
+        offset, scale = self._tensors(values)
         return values * scale + offset
 
-    @cached_property
-    def _tensors(self) -> tuple[Tensor, Tensor]:
-        return torch.tensor(self.offset), torch.tensor(self.scale)
+    def _tensors(self, values: Tensor) -> tuple[Tensor, ...]:
+        dtype = torch.promote_types(values.dtype, torch.float32)
+        both = torch.tensor(
+            [self.offset, self.scale], dtype=dtype, device=values.device
+        )
+        return both.unbind()
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,22 @@ class Interface:
             tuple(fields.get("absolute", ())),
         )
 
+    def normalised(
+        self,
+        *,
+        state: tuple[Any, Any] | None = None,
+        action: tuple[Any, Any] | None = None,
+    ) -> Self:
+        """A copy whose model works on (value - offset) / scale, given as (offset, scale).
+
+        Each is one number, or an array with one for each joint.
+        """
+        return replace(
+            self,
+            state=_scaled(self.state, *state) if state else self.state,
+            action=_scaled(self.action, *action) if action else self.action,
+        )
+
 
 @dataclass(frozen=True)
 class Observations:
@@ -110,3 +133,16 @@ class Observations:
 
 def _rounded(values: Tensor) -> tuple[float, ...]:
     return tuple(round(value, 5) for value in values.tolist())
+
+
+def _scaled(channels: Channels, offset: Any, scale: Any) -> Channels:
+    def per_joint(given: Any) -> tuple[float, ...]:
+        values = torch.as_tensor(given, dtype=torch.float64).flatten()
+        if len(values) not in (1, len(channels.names)):
+            raise InputError(
+                f"an offset or scale has {len(values)} values; give one, or one for "
+                f"each of {', '.join(channels.names)}."
+            )
+        return tuple(values.expand(len(channels.names)).tolist())
+
+    return replace(channels, offset=per_joint(offset), scale=per_joint(scale))

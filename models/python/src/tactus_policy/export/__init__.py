@@ -1,5 +1,6 @@
 """Turns a PyTorch policy into a verified bundle. docs/own-policy.md is the manual."""
 
+from tactus_policy.export.describe import from_arrays, from_recording
 from tactus_policy.export.example import Example
 from tactus_policy.export.language import Language
 from tactus_policy.export.memory import Bank, Cache, Carry, Memory, Window
@@ -20,5 +21,7 @@ __all__ = [
     "Report",
     "Sampler",
     "Window",
+    "from_arrays",
+    "from_recording",
     "write_bundle",
 ]

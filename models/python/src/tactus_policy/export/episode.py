@@ -39,9 +39,11 @@ class Episode:
         """One step of memory. In a near-tie, a bank merges the pair in `prefer`."""
         self.step += 1
         row = slice(self.step, self.step + 1)
+        # In float64, as the daemon does it: a small scale magnifies the rounding.
+        state = self.policy.interface.state.normalise(self.frames.state[row].double())
         self._observation = {
             **{IMAGE + name: view[row] for name, view in self.frames.images.items()},
-            "state": self.policy.interface.state.normalise(self.frames.state[row]),
+            "state": state.float(),
         }
 
         self.values = dict(self._instructed)

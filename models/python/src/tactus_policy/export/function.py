@@ -44,16 +44,20 @@ class Function:
         with borrowed.meeting(self.body) as self.modules:
             self.outputs = self(offered, "its first call")
 
+        self.repeat(offered, self.outputs, borrowed)
+        return self.outputs
+
+    def repeat(self, offered: Tensors, before: Tensors, borrowed: Borrowed) -> None:
+        """Refuses a function that gives other outputs than `before` for the same inputs."""
         random_state = torch.get_rng_state()
-        again = self(offered, "its second call")
+        again = self(offered, "a repeated call")
         drew = not random_state.equal(torch.get_rng_state())
-        for name, first in self.outputs.items():
+        for name, first in before.items():
             if not torch.allclose(first, again[name], rtol=1e-5, atol=1e-6):
                 raise InputError(
                     f"`{self.role}` gave another `{name}` when called again with the "
                     f"same inputs. {_RANDOM if drew else hidden_state(borrowed)}"
                 )
-        return self.outputs
 
     def __call__(self, offered: Tensors, when: str) -> Tensors:
         # Copies both ways, since the function may write to its inputs or reuse a buffer.

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from tactus_policy.arguments import ACTION_KINDS
 from tactus_policy.errors import InputError
-from tactus_policy.interface import ACTION_KINDS, Camera, Channels, Interface
+from tactus_policy.interface import Camera, Channels, Interface
 
 MAX_STEPS = 1_000_000
 MAX_IMAGE_SIDE = 8192
@@ -66,10 +67,12 @@ def check_camera(camera: Camera) -> None:
     for side in (*camera.source, *camera.size):
         whole(f"a side of camera `{camera.name}`", side, 1, MAX_IMAGE_SIDE)
 
+    for value in camera.crop:
+        whole(f"a value in the crop of `{camera.name}`", value, 0, MAX_IMAGE_SIDE)
+
     x, y, width, height = camera.crop
     require(
-        0 <= x < x + width <= camera.source[0]
-        and 0 <= y < y + height <= camera.source[1],
+        x < x + width <= camera.source[0] and y < y + height <= camera.source[1],
         f"camera `{camera.name}` has the crop {camera.crop}; its x, y, width and "
         f"height must lie within the source, {camera.source}.",
     )

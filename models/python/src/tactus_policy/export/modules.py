@@ -104,6 +104,12 @@ class Borrowed:
         with register_module_forward_pre_hook(meet):
             yield outermost
 
+    def rewind(self) -> None:
+        """Undoes what calls have done to the modules, and keeps them borrowed."""
+        for saved in self._saved.values():
+            saved.restore()
+            saved.module.training = False
+
     def changed(self) -> list[str]:
         """Attributes that are no longer what they were, such as `Policy.hidden`."""
         return [

@@ -10,7 +10,7 @@ from tactus_policy.export.language import Language
 from tactus_policy.export.limits import require, whole
 from tactus_policy.export.memory import Bank, Memory
 from tactus_policy.export.samplers import Sampler
-from tactus_policy.interface import Interface
+from tactus_policy.interface import Channels, Interface
 
 # In the order in which they run.
 ROLES = ("instruct", "encode", "remember", "time", "condition", "denoise")
@@ -78,11 +78,11 @@ class Policy:
         action = {
             "kind": interface.action_kind,
             **_unless("absolute", list(interface.absolute), []),
-            **asdict(interface.action),
+            **_channels(interface.action),
         }
         return {
             "timing": timing,
-            "state": asdict(interface.state),
+            "state": _channels(interface.state),
             "action": action,
             "cameras": [asdict(camera) for camera in interface.cameras],
             "graphs": {
@@ -108,6 +108,16 @@ def summarisers(memory: Mapping[str, Memory]) -> dict[str, str]:
     return {
         name: f"summarise{number}" if number > 1 else "summarise"
         for number, name in enumerate(names, 1)
+    }
+
+
+def _channels(channels: Channels) -> dict[str, Any]:
+    return {
+        "names": list(channels.names),
+        "units": list(channels.units),
+        # They may be NumPy's or PyTorch's numbers, which TOML does not know.
+        "offset": [float(value) for value in channels.offset],
+        "scale": [float(value) for value in channels.scale],
     }
 
 

@@ -68,20 +68,17 @@ def _claim(role: str, outputs: Tensors, owners: dict[str, str]) -> None:
 
 def _check_memory(policy: Policy, offered: Tensors, outputs: Tensors) -> None:
     for name, kind in policy.memory.items():
-        if (
-            isinstance(kind, Window)
-            or isinstance(kind, Bank)
-            and kind.output in offered
-        ):
+        encoded = isinstance(kind, Bank) and kind.output in offered
+        if encoded or isinstance(kind, Window):
             continue
         shape = (1, offered[name].shape[1]) if isinstance(kind, Bank) else kind.shape
         _expect("remember", outputs, kind.output, shape, f"the memory `{name}` takes")
 
         if isinstance(kind, Cache):
             require(
-                torch.Size(shape).numel() * policy.interface.max_steps <= MAX_ELEMENTS,
+                torch.Size(shape).numel() * policy.max_memory_steps <= MAX_ELEMENTS,
                 f"the cache `{name}` would pass 4 GiB with "
-                f"{policy.interface.max_steps} rows. Lower the interface's max_steps.",
+                f"{policy.max_memory_steps} rows. Lower the interface's max_steps.",
             )
 
 

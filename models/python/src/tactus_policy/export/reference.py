@@ -4,7 +4,7 @@ The graphs run on their own memory and results, as they will in the daemon, so w
 passes here passes `tactus verify`.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -29,7 +29,7 @@ FEATURE_TOLERANCE = 1e-3
 
 _BRANCHES = (
     "A graph keeps the path that its first inputs took, so look for Python that depends "
-    "on a tensor's values or a cache's length, for NumPy, and for state outside `memory`."
+    "on a tensor's values or a cache's length, and for state outside `memory`."
 )
 _ROUNDING = (
     "Each graph is close, so rounding is being magnified: look for very large values, "
@@ -75,6 +75,8 @@ def compute(
         for name, row in found.items():
             rows[name].append(row)
 
+    pair.repeat_afresh()
+
     result = pair.result
     result.tensors = {name: torch.stack(column) for name, column in rows.items()}
     result.tensors["state"] = frames.state
@@ -102,7 +104,9 @@ class _Pair:
         self._carried = {
             m.output for m in policy.memory.values() if isinstance(m, Carry)
         }
-        self._calls: list[Tensors] = []
+        # PyTorch's outputs that the graphs have yet to match, and each role's last call.
+        self._calls: deque[Tensors] = deque()
+        self._last: dict[str, tuple[Tensors, Tensors]] = {}
         self.eager = Episode(policy, frames, self._run_eager)
         self.exported = Episode(policy, frames, self._run_exported)
 
@@ -156,13 +160,23 @@ class _Pair:
             found["noise"] = samplers.noise(policy.sampler, policy.chunk_shape, step)
         return found
 
+    def repeat_afresh(self) -> None:
+        """What a module kept from step 0 is a constant in its graph, so the two agree."""
+        if not self.borrowed.changed():
+            return
+        self.borrowed.rewind()
+        for role, (offered, outputs) in self._last.items():
+            self.policy.functions[role].repeat(offered, outputs, self.borrowed)
+
     def _run_eager(self, role: str, offered: Tensors, when: str) -> Tensors:
-        self._calls.append(self.policy.functions[role](offered, when))
-        return self._calls[-1]
+        outputs = self.policy.functions[role](offered, when)
+        self._calls.append(outputs)
+        self._last[role] = offered, outputs
+        return outputs
 
     def _run_exported(self, role: str, offered: Tensors, when: str) -> Tensors:
         outputs = self.graphs[role](offered)
-        for name, wanted in self._calls.pop(0).items():
+        for name, wanted in self._calls.popleft().items():
             gap = _gap(outputs[name], wanted)
             allowed = FEATURE_TOLERANCE * max(1.0, float(wanted.abs().max()))
             if name not in self._carried and not gap <= allowed:

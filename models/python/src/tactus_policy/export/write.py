@@ -115,6 +115,7 @@ def write_bundle(
     ):
         probe(policy, frames, borrowed)
         graphs = _export(policy, folder)
+        borrowed.rewind()
         found = reference.compute(
             policy, frames, graphs, plan_steps, expected, borrowed
         )
