@@ -9,6 +9,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from tactus_policy.checkpoint import Checkpoint
+
 
 def test_installed_command_fails_without_a_traceback(tmp_path):
     script = Path(sys.executable).with_name("tactus-policy")
@@ -41,12 +43,69 @@ def test_file_that_is_not_mcap_is_named(refusal, tmp_path):
         ("--learning-rate", "nan"),
         ("--preset", "huge"),
         ("--seed", "9" * 30),
+        ("--set", "width"),
+        ("--image-size", "0x48"),
+        ("--max-steps", "1000001"),
+        ("--instruction", " "),
     ],
 )
 def test_bad_option_is_named(refusal, tmp_path, option, value):
     message = refusal("train", tmp_path, "--out", tmp_path / "out", option, value)
 
     assert f"argument {option}" in message
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "memory.depth=3"], "memory.state_width=16"),
+        (["--set", "recipe.rate=1"], "recipe.learning_rate=0.004"),
+        (["--set", "width=1.5"], "width cannot be '1.5'. Give a whole number"),
+        (["--set", "windows=1,2,3"], "Give 2 values"),
+        (["--set", "recipe.optimiser=sgd"], "Give muon or adamw"),
+        (["--set", "recipe.weight_decay=inf"], "Give a finite number"),
+        (["--set", "recipe.decision_share=1"], "less than 1"),
+        (["--instruction", "wave"], "reads no instruction"),
+        (["--units", "deg"], "--units is for LeRobot datasets"),
+        (["--recorded-actions", "delta"], "recordings hold absolute actions"),
+    ],
+)
+def test_setting_that_cannot_hold_is_named(refusal, tmp_path, options, cause):
+    (tmp_path / "unread.mcap").touch()
+
+    assert cause in refusal("train", tmp_path, "--out", tmp_path / "out", *options)
+
+
+def test_dataset_of_steps_must_say_which_joints_are_positions(refusal, tmp_path):
+    (tmp_path / "meta").mkdir()
+    (tmp_path / "meta/info.json").touch()
+    options = ["--recorded-actions", "velocity", "--out", tmp_path / "out"]
+
+    assert "Give --absolute" in refusal("train", tmp_path, *options)
+
+
+def test_init_takes_settings_of_every_type(policy, photos, tmp_path):
+    command = ["init", "--policy", "memoact", "--preset", "tiny", "--photos", photos]
+    # The first is valid only together with the second.
+    changes = ["execute=6", "stride=3", "unet.widths=4,4,8", "measures_time=true"]
+    options = [word for change in changes for word in ("--set", change)]
+    options += ["--actions", "delta", "--reference-steps", 1]
+    policy(*command, *options, "--out", tmp_path / "out")
+    model = Checkpoint.load(tmp_path / "out").model
+
+    assert (model.config.execute, model.config.stride) == (6, 3)
+    assert model.config.unet.widths == (4, 4, 8)
+    assert model.config.measures_time is True
+    assert model.interface.action_kind == "delta"
+    assert model.interface.action.offset[:7] == (0,) * 7
+
+
+def test_export_changes_no_setting_that_training_rests_on(
+    refusal, checkpoint, tmp_path
+):
+    message = refusal("export", checkpoint, "--set", "horizon=8", "--out", tmp_path)
+
+    assert "horizon is not a setting that can change" in message
 
 
 def test_checkpoint_never_replaces_another_file(refusal, photos, tmp_path):

@@ -1,85 +1,117 @@
 """Training, from recordings that the Rust binary's expert makes."""
 
-import json
 import shutil
+import tomllib
+from dataclasses import replace
 
 import pytest
 import torch
-from mcap.records import Channel, Message, Metadata, Schema
-from mcap.stream_reader import StreamReader
-from mcap.writer import Writer
+from training_data import TINY, rewrite, shorten
 
-from tactus_policy.interface import Channels
-from tactus_policy.recordings import read_episode, read_folder
-from tactus_policy.training.batches import batches, tick_weights
-from tactus_policy.training.loop import fit_interface
+from tactus_policy.checkpoint import Checkpoint
+from tactus_policy.data.dataset import gather
+from tactus_policy.data.recordings import Recordings, read_episode
+from tactus_policy.errors import InputError
+from tactus_policy.recat import family as recat
 from tactus_policy.training.muon import orthogonalise
-from tactus_policy.training.recipe import Recipe
 from tactus_policy.training.scene import scene_targets
-
-TINY = ("--preset", "tiny", "--threads", "1")
 
 
 @pytest.fixture(scope="module")
-def first(recordings):
-    return min(recordings.glob("*.mcap"))
+def short(recordings, tmp_path_factory):
+    return shorten(recordings, tmp_path_factory.mktemp("short"))
 
 
-def rewrite(source, target, header=(), outcome=(), drop=lambda topic, tick: False):
-    """Copies a recording with other metadata fields and fewer messages."""
-    changes = {"tactus.header": header, "tactus.outcome": outcome}
-    schemas, channels = {}, {}
-    with source.open("rb") as reading, target.open("wb") as writing:
-        writer = Writer(writing)
-        writer.start()
-        for record in StreamReader(reading).records:
-            match record:
-                case Schema(id=key, name=name, encoding=encoding, data=data):
-                    schemas[key] = writer.register_schema(name, encoding, data)
-                case Channel(id=key, topic=topic, message_encoding=encoding):
-                    schema = schemas[record.schema_id]
-                    channels[key] = (
-                        topic,
-                        writer.register_channel(topic, encoding, schema),
-                    )
-                case Message(channel_id=key, log_time=time, sequence=tick):
-                    if not drop(channels[key][0], tick):
-                        writer.add_message(
-                            channels[key][1], time, record.data, time, tick
-                        )
-                case Metadata(name=name) if changes.get(name) is not None:
-                    fields = json.loads(record.metadata["json"]) | dict(changes[name])
-                    writer.add_metadata(name, {"json": json.dumps(fields)})
-        writer.finish()
+@pytest.fixture(scope="module")
+def first(short):
+    return min(short.glob("*.mcap"))
 
 
-def test_trained_policy_exports_verifies_and_runs(recordings, policy, tactus, tmp_path):
+def test_trained_policy_exports_verifies_and_runs(short, policy, tactus, tmp_path):
     checkpoint, bundle = tmp_path / "checkpoint", tmp_path / "bundle"
-    command = ["train", recordings, *TINY, "--max-steps", 40, "--out", checkpoint]
-    untaught = policy(*command, "--steps", 1)
-    taught = policy(*command, "--steps", 120, "--learning-rate", 0.02)
+    command = ["train", short, *TINY, "--max-steps", 30, "--actions", "relative"]
+    command += ["--set", "encoder.layers=M", "--set", "memory.layers=MA"]
+    command += ["--set", "decoder_blocks=1", "--set", "recipe.warm_up_steps=5"]
+    untaught = policy(*command, "--steps", 1, "--out", tmp_path / "untaught")
+    taught = policy(
+        *command, "--steps", 120, "--learning-rate", 0.02, "--out", checkpoint
+    )
     assert (taught["episodes"], taught["left_out"]) == (3, 0)
     assert taught["action_loss"] < 0.6 * untaught["action_loss"]
 
-    policy("export", checkpoint, "--out", bundle)
+    policy("export", checkpoint, "--set", "sampler_steps=2", "--out", bundle)
+    manifest = tomllib.loads((bundle / "policy.toml").read_text())
+    assert manifest["sampler"]["steps"] == 2
+    assert manifest["action"]["kind"] == "relative"
+    assert manifest["action"]["absolute"] == ["gripper"]
     assert tactus("verify", bundle)["action_error"] <= 1e-4
     report = tactus("eval", "--bundle", bundle, "--task", "recall", "--episodes", 1)
     assert report["episodes"] == 1
-    assert 0 < report["results"][0]["ticks"] <= 40
+    assert 0 < report["results"][0]["ticks"] <= 30
 
 
-def test_one_seed_gives_one_checkpoint(recordings, policy, tmp_path):
-    def content(name, seed):
-        options = ["--steps", 2, "--seed", seed, "--out", tmp_path / name]
-        policy("train", recordings, *TINY, *options)
+def test_one_seed_gives_one_checkpoint_whatever_is_cached(short, policy, tmp_path):
+    def content(name, *options):
+        policy("train", short, *TINY, "--steps", 2, *options, "--out", tmp_path / name)
         return (tmp_path / name).read_bytes()
 
-    assert content("a", seed=1) == content("b", seed=1) != content("c", seed=2)
+    assert content("a", "--seed", 1) == content("b", "--seed", 1, "--cache-gb", 0)
+    content("c", "--seed", 2)
+    a, c = (Checkpoint.load(tmp_path / name).model.decoder.head.weight for name in "ac")
+    assert not a.equal(c)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "c"]
+
+
+def test_strided_policy_keeps_one_observation_for_each_step_of_memory(
+    first, short, policy, tmp_path
+):
+    options = ["--policy", "memoact", "--set", "stride=4", "--reference-steps", 3]
+    policy("train", short, *TINY, *options, "--steps", 1, "--out", tmp_path / "out")
+    loaded, episode = Checkpoint.load(tmp_path / "out"), read_episode(first)
+
+    assert loaded.policy == "memoact"
+    assert loaded.sample.state.equal(episode.state[[0, 4, 8]])
+    assert (loaded.sample.images[2].numpy() == list(episode.frames())[8]).all()
+
+
+def test_each_episode_brings_its_instruction_and_none_may_lack_one(
+    recordings, policy, refusal, monkeypatch, tmp_path
+):
+    seen = set()
+
+    def objective(model, scene_width):
+        made = recat.Objective(model, scene_width)
+        made.register_forward_pre_hook(
+            lambda _, given: seen.update(example.instruction for example in given[0])
+        )
+        return made
+
+    def check(model, text):
+        if text == "too long":
+            raise InputError(text)
+
+    # A model that claims to read them spares this test a language model.
+    reading = replace(
+        recat.FAMILY,
+        objective=objective,
+        reads_language=lambda config: True,
+        check_instruction=check,
+    )
+    monkeypatch.setattr(recat, "FAMILY", reading)
+    told = shorten(recordings, tmp_path / "told", 5, {"instruction": "lift it"})
+    untold = shorten(recordings, tmp_path / "untold", 5, {"instruction": None})
+    command = ["train", told, untold, *TINY, "--steps", 2, "--out", tmp_path / "out"]
+
+    assert f"{min(untold.iterdir())} has none" in refusal(*command)
+    assert "error: too long" in refusal(*command, "--instruction", "too long")
+    assert not seen
+    policy(*command, "--instruction", "drop it")
+    assert seen == {"lift it", "drop it"}
 
 
 def test_only_complete_recordings_that_did_not_fail_are_used(first, policy, tmp_path):
     def lost_frame(topic, tick):
-        return (topic, tick) == ("/camera/wrist", 30)
+        return (topic, tick) == ("/camera/wrist", 10)
 
     rewrite(first, tmp_path / "unlabelled.mcap", outcome={"success": None})
     rewrite(first, tmp_path / "failed.mcap", outcome={"success": False})
@@ -94,49 +126,29 @@ def test_only_complete_recordings_that_did_not_fail_are_used(first, policy, tmp_
     (tmp_path / "flipped.mcap").write_bytes(flipped)
 
     expected = {"damaged": 1, "failed": 1, "with gaps": 2, "unfinished": 3}
-    assert read_folder(tmp_path)[1] == expected
+    assert gather([Recordings(tmp_path)], tmp_path).left_out == expected
     report = policy("train", tmp_path, *TINY, "--steps", 1, "--out", tmp_path / "out")
     assert (report["episodes"], report["left_out"]) == (1, 7)
 
 
-def test_chunk_starts_at_its_own_tick_when_early_actions_are_missing(first, tmp_path):
+def test_first_action_keeps_its_tick_when_early_ones_are_missing(first, tmp_path):
     def early_action(topic, tick):
         return topic == "/action" and tick < 3
 
     rewrite(first, tmp_path / "policy.mcap", drop=early_action)
     whole, episode = read_episode(first), read_episode(tmp_path / "policy.mcap")
-    interface = fit_interface([episode], max_steps=None)
-    recipe = Recipe(episodes_per_step=1, ticks_per_episode=10_000)
-    (example,) = next(batches([episode], interface, 16, recipe))
 
-    assert sorted(example.ticks.tolist()) == list(range(3, len(whole.actions)))
-    held = torch.cat([whole.actions, whole.actions[-1].expand(16, -1)])
-    expected = torch.stack([held[tick : tick + 16] for tick in example.ticks])
-    torch.testing.assert_close(interface.action.restore(example.chunks), expected)
+    assert episode.first_action == 3
+    assert episode.actions.equal(whole.actions[3:])
 
 
-def test_ticks_near_a_decision_are_drawn_more_often(first):
-    episode = read_episode(first)
-    weights = tick_weights(episode, Recipe())
-
-    assert weights[episode.decisions[-1]] > 2 * weights[-1] > 0
-    assert weights.sum() == pytest.approx(1)
-
-
-def test_scene_targets_are_standardised_and_need_a_scene_that_varies(recordings):
-    episodes, _ = read_folder(recordings)
+def test_scene_targets_are_standardised_and_need_a_scene_that_varies(short, tmp_path):
+    episodes = gather([Recordings(short)], tmp_path).episodes
     targets = scene_targets(episodes)
 
+    assert targets.shape[1] > 0
     torch.testing.assert_close(targets.std(0), torch.ones(targets.shape[1]))
-    assert scene_targets(episodes[:1]) is None
-
-
-def test_constant_channel_gets_a_usable_scale():
-    rows = torch.tensor([[0.3, 0.08, -1.0], [0.3, 0.08, 1.0]])
-    channels = Channels.fit(("still", "gripper", "moving"), ("rad", "m", "rad"), rows)
-
-    assert channels.scale == (0.05, 0.005, 1.0)
-    assert channels.normalise(rows).tolist() == [[0, 0, -1], [0, 0, 1]]
+    assert scene_targets(episodes[:1]).shape == (1, 0)
 
 
 @pytest.mark.parametrize("shape", [(3, 16, 40), (3, 40, 16)])
@@ -172,19 +184,15 @@ def test_folder_of_failures_is_refused_with_the_count(first, refusal, tmp_path):
     assert "(1 failed)" in refusal("train", tmp_path, "--out", tmp_path / "out")
 
 
-def test_image_size_that_the_backbone_cannot_read_is_refused(
-    recordings, refusal, tmp_path
-):
-    message = refusal(
-        "train", recordings, "--preset", "demo", "--out", tmp_path / "out"
-    )
+def test_image_size_that_the_backbone_cannot_read_is_refused(short, refusal, tmp_path):
+    message = refusal("train", short, "--preset", "demo", "--out", tmp_path / "out")
 
     assert "32x24" in message
     assert "multiple of 16" in message
 
 
-def test_training_that_diverges_writes_no_checkpoint(recordings, refusal, tmp_path):
+def test_training_that_diverges_writes_no_checkpoint(short, refusal, tmp_path):
     options = ["--steps", 20, "--learning-rate", 1e30, "--out", tmp_path / "out"]
 
-    assert "Lower --learning-rate" in refusal("train", recordings, *TINY, *options)
+    assert "Lower --learning-rate" in refusal("train", short, *TINY, *options)
     assert not (tmp_path / "out").exists()

@@ -177,10 +177,11 @@ def _apart(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Copies only those that share memory, as tied weights do; safetensors needs it."""
     seen, apart = set(), {}
     for name, tensor in tensors.items():
-        storage = tensor.untyped_storage()
-        whole = storage.data_ptr() not in seen and storage.nbytes() == tensor.nbytes
+        held = tensor.detach().cpu().contiguous()
+        storage = held.untyped_storage()
+        whole = storage.data_ptr() not in seen and storage.nbytes() == held.nbytes
         seen.add(storage.data_ptr())
-        apart[name] = tensor.detach().to("cpu", copy=not whole).contiguous()
+        apart[name] = held if whole else held.clone()
     return apart
 
 

@@ -81,8 +81,11 @@ class Loop:
         """Returns the losses, and the signal that any process got, or 0."""
         losses: dict[str, Tensor] = self.replica(batch)
         total = losses["action"] + self.recipe.scene_weight * losses.get("scene", 0.0)
+        if self.accelerator.num_processes > 1:
+            # The others wait for every gradient, even of what this batch did not use.
+            total = total + 0 * sum(p.sum() for p in self.optimiser.parameters)
         self.accelerator.backward(total)
-        norm = self.optimiser.clip()
+        norm = self.optimiser.descend(step)
 
         # One exchange, so that all processes report, fail and stop alike.
         asked = total.new_tensor(requests[0] if requests else 0)
@@ -94,8 +97,6 @@ class Loop:
                 f"the loss or its gradient is not finite at step {step}. "
                 f"Lower --learning-rate from {self.recipe.learning_rate}."
             )
-
-        self.optimiser.descend(step)
         return dict(zip(losses, values[1:], strict=True)), int(rows[:, 0].max())
 
     def _record(self, step: int, progress: Progress) -> dict[str, Any]:

@@ -34,12 +34,10 @@ class Optimiser:
             groups.append({"params": hidden, "weight_decay": recipe.weight_decay})
         self.adam = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
 
-    def clip(self) -> Tensor:
-        """Bounds the gradient, and returns the norm that it had."""
-        return nn.utils.clip_grad_norm_(self.parameters, 1.0)
+    def descend(self, step: int) -> Tensor:
+        """Uses the gradient up, and returns its norm. `step` counts from 1."""
+        norm = nn.utils.clip_grad_norm_(self.parameters, 1.0)
 
-    def descend(self, step: int) -> None:
-        """Uses the gradient up. `step` counts from 1."""
         recipe = self.recipe
         rising = step / max(1, recipe.warm_up_steps)
         falling = (recipe.steps + 1 - step) / max(1, recipe.steps * recipe.decay_share)
@@ -51,6 +49,7 @@ class Optimiser:
 
         for parameter in self.parameters:
             parameter.grad = None
+        return norm
 
     def state(self) -> dict[str, Tensor]:
         return {f"muon.{i}": m for i, m in enumerate(self.muon.momenta)} | {

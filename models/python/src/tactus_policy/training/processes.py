@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from multiprocessing.queues import SimpleQueue
@@ -11,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator
 from accelerate.utils import check_cuda_p2p_ib_support
 from torch import distributed, multiprocessing
 
@@ -46,13 +47,14 @@ def _on_gpu(options: Namespace) -> bool:
 
 
 def _work_here(work: Work, options: Namespace) -> Report:
+    # The strides differ along axes of length 1, where they mean nothing.
+    warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
     accelerator = Accelerator(
         cpu=not _on_gpu(options),
         # Whatever a launcher is set to: the scans need f32, and `Optimiser` takes every
         # gradient as it is.
         mixed_precision="no",
         gradient_accumulation_steps=1,
-        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
     )
     kind = accelerator.distributed_type.value
     if kind != "NO" and not kind.startswith("MULTI_"):
