@@ -25,7 +25,8 @@ class Everything(nn.Module):
         super().__init__()
         self.words = nn.Embedding(len(WORDS), 4)
         self.see = nn.Linear(8 * 6 * 3 + 4 * 4 * 3, 4)
-        self.mix = nn.Linear(4 + 4 + 3 * 4 + 14 * 3 + 14 + 2 * 4, 4)
+        self.mix = nn.Linear(4 + 4 + 3 * 4 + 14 * 3 + 14 + 3 + 2 * 4, 4)
+        self.attend = nn.TransformerEncoderLayer(3, 1, 4, batch_first=True)
         self.squeeze = nn.Linear(9, 3)
         self.head = nn.Linear(4 + 3, 5 * 3)
 
@@ -38,7 +39,10 @@ class Everything(nn.Module):
 
     def remember(self, z, h, cache, window, bank, bank_mask, echoes):
         recalled = (z @ cache.T).softmax(1) @ cache
-        parts = [h, recalled, window, bank, bank_mask, echoes]
+        padding = torch.cat([bank_mask == 0, torch.tensor([False])])[None]
+        tokens = torch.cat([bank, z[:, :3]])[None]
+        attended = self.attend(tokens, src_key_padding_mask=padding)[0, -1]
+        parts = [h, recalled, window, bank, bank_mask, attended, echoes]
         m = torch.tanh(z + self.mix(torch.cat([part.flatten() for part in parts])))
         return {"m": m, "h.next": m, "row": z, "echo": m.flip(1)}
 

@@ -97,6 +97,7 @@ MISTAKES = [
     ({"denoise": lambda stat: 0}, "argument `stat`…`image_side`…Did you mean `state`"),
     ({"denoise": lambda x: 0}, "`denoise` has an argument `x`"),
     ({"denoise": nn.Linear(3, 3)}, "argument `input`…wrap the call"),
+    ({"denoise": lambda *inputs: 0}, "takes `*inputs`…give the one inside"),
     ({"denoise": "model.pt"}, "`denoise` is str; give a module or a function"),
     ({"denoise": lambda state: state}, "`actions` from `denoise`…[1, 3]…[1, 4, 3]"),
     ({"denoise": lambda state: {"a": state}}, "must return `actions`, but returns `a`"),
@@ -189,6 +190,14 @@ LATE_MISTAKES = [
         ),
         "exported `remember` differs…step 0: `m`…a cache's length",
     ),
+    (
+        recurrent(
+            memory={"h": Cache("m", (1, 3))},
+            remember=lambda z, h: {"m": z + h.sum(0) / (len(h) + 1)},
+        ),
+        "ties the cache `h` to one length…`h.shape[0]`",
+    ),
+    (through(lambda state: state + 1e-9 * torch.randn(3)), "draws random…replayed"),
 ]
 
 

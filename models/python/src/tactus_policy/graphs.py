@@ -1,4 +1,4 @@
-"""Turns a function of tensors into an ONNX graph, and runs one."""
+"""Turns a function of tensors into an ONNX graph."""
 
 import contextlib
 import io
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import onnx_ir
-import onnxruntime
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript import opset23
@@ -28,45 +27,10 @@ FOLD_LIMIT = 1 << 24
 EXTERNAL_FROM_BYTES = 1_800_000_000
 # Smaller tensors stay in the graph: ONNX Runtime reads shapes and axes from there only.
 SMALLEST_EXTERNAL_BYTES = 1024
+RANDOM_OPERATORS = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 Tensors = dict[str, Tensor]
 Function = Callable[[Tensors], Mapping[str, Tensor]]
-
-
-class Session:
-    """An exported graph in ONNX Runtime, on the CPU."""
-
-    def __init__(self, path: Path) -> None:
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        # PyTorch runs between the calls, and needs the cores.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.log_severity_level = 4
-
-        self._role = path.stem
-        with self._explained():
-            self._session = onnxruntime.InferenceSession(
-                path, options, providers=["CPUExecutionProvider"]
-            )
-        self.inputs: list[str] = [port.name for port in self._session.get_inputs()]
-        self._outputs = [port.name for port in self._session.get_outputs()]
-
-    def __call__(self, offered: Tensors) -> Tensors:
-        feed = {name: offered[name].contiguous().numpy() for name in self.inputs}
-        with self._explained():
-            results = self._session.run(self._outputs, feed)
-        return dict(zip(self._outputs, map(torch.from_numpy, results), strict=True))
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Its errors share no other base.
-            raise InputError(
-                f"ONNX Runtime cannot run the exported `{self._role}`: {error}\n"
-                "Write that operation another way, in float32."
-            ) from error
 
 
 class _Traced(nn.Module):
@@ -124,10 +88,12 @@ def write_graph(
         raise InputError(_explain(path.stem, error)) from error
     assert program is not None
 
+    _widen_attention_masks(program.model.graph)
     model = optimize(
         program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT
     )
     _name_ports(model.graph, list(inputs), outputs)
+    _check(path.stem, model.graph, caches)
     _save(model, path)
 
 
@@ -168,9 +134,41 @@ def _explain(role: str, error: BaseException) -> str:
     reason = str(error).strip().split("\n\n")[0]
     return (
         f"`{role}` cannot be exported: {type(error).__name__}: {reason}{place}\n"
-        "Write that part with plainer PyTorch operations. Take a "
-        "cache's length as `cache.shape[0]`, never as `len(cache)`, and do not branch on it."
+        "Write that part with plainer PyTorch operations."
     )
+
+
+def _widen_attention_masks(graph: onnx_ir.Graph) -> None:
+    """ONNX Runtime wants a row of the mask for each query; a padding mask has just one."""
+    for node in list(graph):
+        if node.op_type != "Attention" or len(node.inputs) < 4:
+            continue
+        query, _, _, mask = node.inputs[:4]
+        if mask is not None:
+            rows = onnx_ir.node("Shape", [query], {"start": -2, "end": -1})
+            one = onnx_ir.node("Constant", [], {"value_ints": [1]})
+            shape = onnx_ir.node("Concat", [*rows.outputs, *one.outputs], {"axis": 0})
+            wide = onnx_ir.node("Expand", [mask, *shape.outputs])
+            graph.insert_before(node, [rows, one, shape, wide])
+            node.replace_input_with(3, wide.outputs[0])
+
+
+def _check(role: str, graph: onnx_ir.Graph, caches: Collection[str]) -> None:
+    for value in graph.inputs:
+        if value.name in caches and value.shape and value.shape.is_static():
+            raise InputError(
+                f"`{role}` ties the cache `{value.name}` to one length. Take the length "
+                f"as `{value.name}.shape[0]`, never with `len` or `int`, and do not loop "
+                "over the rows."
+            )
+
+    # The optimiser has removed any dropout that is turned off.
+    for node in graph.all_nodes():
+        if node.op_type.startswith(RANDOM_OPERATORS):
+            raise InputError(
+                f"`{role}` draws random numbers ({node.op_type}), so an episode could "
+                "not be replayed. Turn dropout off, and take noise from the sampler's `x`."
+            )
 
 
 def _name_ports(graph: onnx_ir.Graph, inputs: list[str], outputs: Tensors) -> None:

@@ -90,6 +90,12 @@ class Function:
         body = self.body.forward if isinstance(self.body, nn.Module) else self.body
 
         for key, parameter in inspect.signature(body).parameters.items():
+            require(
+                parameter.kind is not parameter.VAR_POSITIONAL,
+                f"`{self.role}` takes `*{key}`, and arguments are wired by name. If it is "
+                "a compiled or wrapped module, give the one inside; otherwise wrap the "
+                "call in a function that names its arguments.",
+            )
             if parameter.kind is parameter.VAR_KEYWORD:
                 taken = {*self._arguments.values(), *self._images}
                 self._arguments |= {n: n for n in offered if n not in taken}

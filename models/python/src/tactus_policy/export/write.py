@@ -210,6 +210,7 @@ def _plan_steps(
 def _export(policy: Policy, folder: Path) -> dict[str, reference.Graph]:
     # The ONNX tools take seconds to import, which training need not pay.
     from tactus_policy import graphs
+    from tactus_policy.export.session import Session
 
     caches = [name for name, kind in policy.memory.items() if isinstance(kind, Cache)]
     sessions: dict[str, reference.Graph] = {}
@@ -223,7 +224,7 @@ def _export(policy: Policy, folder: Path) -> dict[str, reference.Graph]:
             function.outputs,
             caches,
         )
-        sessions[role] = graphs.Session(path)
+        sessions[role] = Session(path)
 
         if role == "remember":
             unread = [n for n in policy.memory if n not in sessions[role].inputs]
