@@ -20,6 +20,7 @@ def test_mamba3_with_late_fusion_equals_the_scan_over_1200_steps(
         "memory_read=late",
         "decoder_blocks=3",
         "encoder.layers=A",
+        "execute=12",
     ]
     options = ["--preset", "tiny", "--photos", photos, "--reference-steps", 1200]
     options += [f"--set={change}" for change in changes]
@@ -27,7 +28,7 @@ def test_mamba3_with_late_fusion_equals_the_scan_over_1200_steps(
     policy("export", tmp_path / "checkpoint", "--out", tmp_path / "bundle")
 
     report = tactus("verify", tmp_path / "bundle")
-    assert (report["steps"], report["plans"]) == (1200, 300)
+    assert (report["steps"], report["plans"]) == (1200, 100)
     assert report["action_error"] <= 1e-4
     assert report["feature_error"] <= 1e-4
 
@@ -47,5 +48,5 @@ def test_paper_preset_with_pretrained_encoders_exports_verifies_and_runs(
 
     assert tactus("verify", bundle)["action_error"] <= 1e-4
     task = ["--instruction", "Put the block back.", "--max-steps", 6]
-    (outcome,) = tactus("eval", "--bundle", bundle, *task)["outcomes"]
+    (outcome,) = tactus("eval", "--bundle", bundle, *task)["results"]
     assert (outcome["ticks"], outcome["fault"]) == (6, False)

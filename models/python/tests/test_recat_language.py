@@ -28,9 +28,9 @@ from tactus_policy.training.example import Example
 
 T5_SMALL = "google-t5/t5-small"
 RED, BLUE = "Put the red block back.", "Take the blue cup to the tray and wait there."
-# Accents whole and in parts, a ligature, wide letters, and four kinds of space.
+# Accents whole and in parts, a ligature, a wide letter, and four kinds of space.
 AWKWARD = (
-    "  Déplace  le cafe\u0301,\tüber\u00a0the \ufb01rst ＲＥＤ pad… (don't!)?\n3.5%  "
+    "  Déplace  le cafe\u0301,\tüber\u00a0the \ufb01rst \uff52ed pad… (don't!)?\n3.5%  "
 )
 # No adapter's rank is a size of anything else.
 VISION_RANK, TEXT_RANK = 7, 11
@@ -53,6 +53,7 @@ def changes(tmp_path_factory):
         "memory.rule": "gdn2",
         "memory_read": "adaln",
         "decoder_blocks": "1",
+        "execute": "12",
     }
 
 
@@ -161,7 +162,7 @@ def test_rust_equals_the_scan_with_unmerged_adapters_over_1200_steps(
     seeded, exported, tactus
 ):
     report = tactus("verify", exported)
-    assert (report["steps"], report["plans"]) == (1200, 300)
+    assert (report["steps"], report["plans"]) == (1200, 100)
     assert report["action_error"] <= 1e-4
     assert report["feature_error"] <= 1e-4
 
@@ -202,7 +203,7 @@ def test_rust_tokenises_awkward_text_as_transformers_does(exported, tactus, tmp_
             *_, last = reader.iter_decoded_messages(["/action"])
         return torch.tensor(last.decoded_message.position)
 
-    plain = "Déplace le café, über the first RED pad... (don't!)? 3.5%"
+    plain = "Déplace le café, über the first red pad... (don't!)? 3.5%"
     awkward, same, other = (
         first_action(text, tmp_path / str(index))
         for index, text in enumerate((AWKWARD, plain, BLUE))

@@ -25,7 +25,7 @@ class SelfAttention(nn.Module):
     def forward(self, sequence: Tensor, bias: Tensor | None = None) -> Tensor:
         """Maps [batch, length, width], or [length, width], to the same shape.
 
-        `bias`, [batch, 1, 1, length], is added to every score of each key.
+        `bias`, [batch, 1, length, length], is added to the scores.
         """
         q, k, v = split_heads(self.qkv(sequence), 3 * self.heads).chunk(3, 1)
         mixed = F.scaled_dot_product_attention(q, k, v, bias, is_causal=self.causal)

@@ -80,7 +80,7 @@ class Prompt(NamedTuple):
     queries: Tensor  # for the compressor
     text: Tensor  # [rows, length + 1, width], zero after the instruction
     place: Tensor  # [rows, length + 1, 1], one where the joints' token goes
-    bias: Tensor  # [rows, 1, 1, all of a frame's tokens], for the attention
+    bias: Tensor  # [rows, 1, tokens, tokens], for the attention over a frame
 
     def take(self, rows: Tensor | slice) -> "Prompt":
         return Prompt(*(part[rows] for part in self))
@@ -103,11 +103,13 @@ class Instructor(nn.Module):
         scale, shift = self.film(summary).chunk(2, -1)
 
         with_joints = F.pad(mask, (1, 0), value=1.0)
+        bias = key_bias(F.pad(with_joints, (len(compressor.slots), 0), value=1.0))
         return Prompt(
             queries=compressor.ask(1 + scale, shift),
             text=F.pad(self.embed(words) * mask[..., None], (0, 0, 0, 1)),
             place=(with_joints - F.pad(mask, (0, 1)))[..., None],
-            bias=key_bias(F.pad(with_joints, (len(compressor.slots), 0), value=1.0)),
+            # ONNX Runtime's attention wants a row for each query.
+            bias=bias.expand(-1, -1, bias.shape[-1], -1),
         )
 
     def tokenise(self, instructions: list[str | None]) -> tuple[Tensor, Tensor]:
