@@ -1,8 +1,9 @@
 //! A bundle's files, in a folder or built into the binary. Each is checked against its hash.
 
-use std::borrow::Cow;
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use include_dir::{Dir, include_dir};
 use sha2::{Digest, Sha256};
@@ -10,6 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::{Error, Manifest, Result};
 
 const MANIFEST: &str = "policy.toml";
+const MAX_MANIFEST_BYTES: u64 = 1 << 20;
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/demo");
 
@@ -28,13 +30,31 @@ pub struct Bundle {
     pub hash: String,
 }
 
+/// Reads straight into the buffer that ONNX Runtime is given: weights may be gigabytes.
+fn read_inside(folder: &Path, file: &str) -> io::Result<Arc<[u8]>> {
+    let path = folder.join(file).canonicalize()?;
+    if !path.starts_with(folder.canonicalize()?) {
+        let problem = "it is a link that leaves the bundle's folder; copy the file in";
+        return Err(io::Error::other(problem));
+    }
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+
+    if file == MANIFEST && metadata.len() > MAX_MANIFEST_BYTES {
+        return Err(io::Error::other("a manifest may have at most 1 MiB"));
+    }
+
+    let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, metadata.len() as usize).collect();
+    File::open(path)?.read_exact(Arc::make_mut(&mut bytes))?;
+    Ok(bytes)
+}
+
 impl Source {
-    fn read(&self, file: &str) -> Result<Cow<'static, [u8]>> {
+    fn read(&self, file: &str) -> Result<Arc<[u8]>> {
         let (path, bytes) = match self {
-            Self::Folder(folder) => (
-                folder.join(file),
-                std::fs::read(folder.join(file)).map(Cow::Owned),
-            ),
+            Self::Folder(folder) => (folder.join(file), read_inside(folder, file)),
             Self::BuiltIn(folder) => {
                 let path = folder.path().join(file);
                 let bytes = folder.get_file(&path).map(|file| file.contents().into());
@@ -89,7 +109,7 @@ impl Bundle {
     }
 
     /// The name and content of each file, the manifest last.
-    pub fn files(&self) -> impl Iterator<Item = (&str, Result<Cow<'static, [u8]>>)> {
+    pub fn files(&self) -> impl Iterator<Item = (&str, Result<Arc<[u8]>>)> {
         (self
             .manifest
             .files
@@ -99,7 +119,7 @@ impl Bundle {
         .map(|file| (file, self.source.read(file)))
     }
 
-    pub(crate) fn read(&self, file: &str) -> Result<Cow<'static, [u8]>> {
+    pub(crate) fn read(&self, file: &str) -> Result<Arc<[u8]>> {
         let expected = self.manifest.files.get(file).ok_or_else(|| {
             Error::manifest("files", format!("has no SHA-256 for `{file}`; add it"))
         })?;

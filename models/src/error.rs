@@ -27,6 +27,17 @@ pub enum Error {
         tolerance: f32,
     },
 
+    #[error(
+        "step {step}: the memory `{memory}` merges {ours}, but PyTorch merged {theirs}; if \
+         policy.toml was edited, undo that, or export the bundle again"
+    )]
+    Merge {
+        step: usize,
+        memory: String,
+        ours: String,
+        theirs: String,
+    },
+
     #[error("{0}")]
     Input(String),
 

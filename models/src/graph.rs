@@ -20,7 +20,7 @@ pub(crate) const MAX_ELEMENTS: usize = 1 << 30;
 pub(crate) struct Port {
     pub name: String,
     pub shape: Vec<i64>,
-    bytes: bool,
+    element: TensorElementType,
 }
 
 impl Port {
@@ -43,12 +43,10 @@ impl Port {
         let port = Self {
             name: outlet.name().into(),
             shape: shape.to_vec(),
-            bytes: *ty == TensorElementType::Uint8,
+            element: *ty,
         };
 
-        if !port.bytes && *ty != TensorElementType::Float32 {
-            Err(refuse("must be float32, or uint8 for an image"))
-        } else if port.shape.iter().skip(1).any(|&side| side < 0) {
+        if port.shape.iter().skip(1).any(|&side| side < 0) {
             Err(refuse("may be dynamic only in its first axis"))
         } else if !(1..=MAX_ELEMENTS).contains(&port.len()) {
             Err(refuse("must have from 1 to 2^30 elements"))
@@ -62,6 +60,7 @@ impl Port {
 pub(crate) enum Feed<'a> {
     Floats(&'a [f32]),
     Bytes(&'a [u8]),
+    Integers(&'a [i64]),
     /// This graph's own output from its last run; zeros after `forget`.
     Carried(usize),
 }
@@ -87,14 +86,17 @@ impl Graph {
         threads: Option<usize>,
     ) -> Result<Self> {
         let model = bundle.read(file)?;
+        let weights = (bundle.manifest.weights.get(file).into_iter().flatten())
+            .map(|name| Ok((name.as_str(), bundle.read(name)?)))
+            .collect::<Result<Vec<_>>>()?;
+
+        let size = model.len() + weights.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
         let threads = threads.unwrap_or_else(|| match std::thread::available_parallelism() {
-            Ok(cores) if model.len() >= PARALLEL_FROM_BYTES => {
-                cores.get().min(MAX_AUTOMATIC_THREADS)
-            }
+            Ok(cores) if size >= PARALLEL_FROM_BYTES => cores.get().min(MAX_AUTOMATIC_THREADS),
             _ => 1,
         });
-        let session =
-            (runtime.session(&model, threads)).map_err(|error| Error::file(file, error))?;
+        let session = (runtime.session(&model, weights, threads))
+            .map_err(|error| Error::file(file, error))?;
 
         let ports = |outlets: &[Outlet]| -> Result<Vec<Port>> {
             outlets
@@ -103,7 +105,10 @@ impl Graph {
                 .collect()
         };
         let (inputs, outputs) = (ports(session.inputs())?, ports(session.outputs())?);
-        if let Some(port) = outputs.iter().find(|port| port.bytes || port.grows()) {
+        if let Some(port) = outputs
+            .iter()
+            .find(|port| port.element != TensorElementType::Float32 || port.grows())
+        {
             let problem = format!("output `{}` must be float32 with a fixed shape", port.name);
             return Err(Error::file(file, problem));
         }
@@ -133,8 +138,30 @@ impl Graph {
         self.outputs.iter().position(|port| port.name == name)
     }
 
-    /// Refuses `port` unless it has this shape. `origin` says where that shape comes from.
+    /// The output `name`, which the graph must have, in this shape.
+    pub fn expect_output(&self, name: &str, shape: &[i64], origin: &str) -> Result<usize> {
+        let output = (self.find_output(name))
+            .ok_or_else(|| Error::file(&self.file, format!("has no output `{name}`")))?;
+        self.expect_shape(&self.outputs[output], shape, origin)?;
+        Ok(output)
+    }
+
+    /// Refuses `port` unless it is float32 of this shape. `origin` says where the shape comes from.
     pub fn expect_shape(&self, port: &Port, shape: &[i64], origin: &str) -> Result<()> {
+        self.expect(port, TensorElementType::Float32, shape, origin)
+    }
+
+    pub fn expect(
+        &self,
+        port: &Port,
+        element: TensorElementType,
+        shape: &[i64],
+        origin: &str,
+    ) -> Result<()> {
+        if port.element != element {
+            let problem = format!("`{}` must be {element}, not {}", port.name, port.element);
+            return Err(Error::file(&self.file, problem));
+        }
         if port.shape == shape {
             return Ok(());
         }
@@ -175,6 +202,7 @@ impl Graph {
             let shape = port.shape.as_slice();
             values.push(match feed(index) {
                 Feed::Bytes(data) => TensorRef::from_array_view((shape, data))?.into(),
+                Feed::Integers(data) => TensorRef::from_array_view((shape, data))?.into(),
                 Feed::Floats(data) if port.grows() => {
                     let mut shape = port.shape.clone();
                     shape[0] = (data.len() / port.len()) as i64;

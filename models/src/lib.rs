@@ -3,26 +3,32 @@
 //! This crate knows no clocks, sockets or robots.
 
 mod bundle;
+mod channels;
 mod error;
 mod graph;
 mod image;
+mod language;
 mod manifest;
 mod memory;
 mod noise;
 mod observer;
 mod planner;
 mod policy;
+mod reference;
 mod runtime;
 mod sampler;
 mod verify;
+mod wiring;
 
 pub use bundle::Bundle;
+pub use channels::Channels;
 pub use error::{Error, Result};
 pub use image::Preparer;
-pub use manifest::{CameraSpec, Channels, Manifest, Timing};
+pub use manifest::{CameraSpec, Manifest, Timing};
+pub use memory::{Consolidation, Merge};
 pub use noise::noise;
 pub use observer::Observer;
-pub use planner::Planner;
+pub use planner::{PlanInput, Planner};
 pub use policy::{Policy, Threads};
 pub use runtime::Runtime;
 pub use verify::{ACTION_TOLERANCE, FEATURE_TOLERANCE, Parity, largest_difference};

@@ -5,7 +5,10 @@ use std::path::{Component, Path};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::language::LanguageSpec;
+use crate::memory::MemorySpec;
+use crate::sampler::SamplerSpec;
+use crate::{Channels, Error, Result};
 
 const FORMAT: i64 = 1;
 const MAX_STEPS: u32 = 1_000_000;
@@ -22,6 +25,10 @@ pub struct Manifest {
     pub action: Channels,
     pub cameras: Vec<CameraSpec>,
     pub(crate) graphs: Graphs,
+    /// The external weight files of each graph that has any.
+    #[serde(default)]
+    pub(crate) weights: BTreeMap<String, Vec<String>>,
+    pub(crate) language: Option<LanguageSpec>,
     #[serde(default)]
     pub(crate) memory: Vec<MemorySpec>,
     pub(crate) sampler: SamplerSpec,
@@ -37,23 +44,23 @@ pub struct Timing {
     /// Ticks from one plan to the next.
     pub execute: u32,
     pub max_steps: u32,
+    /// Ticks from one step of memory to the next.
+    #[serde(default = "one")]
+    pub stride: u32,
+    /// Rows that the sampler gives before the chunk.
+    #[serde(default)]
+    pub past: u32,
+    /// The policy tells time by its steps, so they may never pause.
+    #[serde(default = "yes")]
+    pub measures_time: bool,
 }
 
-/// Named values that the model reads or writes as `(value - offset) / scale`.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Channels {
-    kind: Option<ActionKind>,
-    pub names: Vec<String>,
-    pub units: Vec<String>,
-    pub offset: Vec<f64>,
-    pub scale: Vec<f64>,
+pub(crate) fn one() -> u32 {
+    1
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum ActionKind {
-    Absolute,
+fn yes() -> bool {
+    true
 }
 
 /// A camera as the policy was trained on it. Sizes are width and height in pixels.
@@ -70,39 +77,15 @@ pub struct CameraSpec {
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Graphs {
-    pub encode: String,
+    pub instruct: Option<String>,
+    pub encode: Option<String>,
     pub remember: Option<String>,
     pub time: Option<String>,
     pub condition: Option<String>,
     pub denoise: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct MemorySpec {
-    pub kind: MemoryKind,
-    pub input: String,
-    pub output: String,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum MemoryKind {
-    Carry,
-    Cache,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub(crate) enum SamplerSpec {
-    Euler {
-        steps: u32,
-        noise_time: u8,
-        clamp: Option<f32>,
-    },
-}
-
-fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<()> {
+pub(crate) fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<()> {
     if holds {
         Ok(())
     } else {
@@ -110,7 +93,10 @@ fn require(holds: bool, field: &str, problem: impl Into<String>) -> Result<()> {
     }
 }
 
-fn require_distinct<'a>(field: &str, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
+pub(crate) fn require_distinct<'a>(
+    field: &str,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
     let mut seen = HashSet::new();
     names
         .into_iter()
@@ -132,17 +118,14 @@ impl Manifest {
         Ok(manifest)
     }
 
+    pub fn reads_language(&self) -> bool {
+        self.language.is_some()
+    }
+
     fn check(&self) -> Result<()> {
         self.timing.check()?;
-        self.state.check("state")?;
-        self.action.check("action")?;
-        let problem = "is missing; say what the actions mean, such as kind = \"absolute\"";
-        require(self.action.kind.is_some(), "action.kind", problem)?;
-        require(
-            self.state.kind.is_none(),
-            "state.kind",
-            "only actions have a kind; remove it",
-        )?;
+        self.state.check_as_state()?;
+        self.action.check_as_action()?;
 
         require(
             !self.cameras.is_empty(),
@@ -152,26 +135,17 @@ impl Manifest {
         require_distinct("cameras", self.cameras.iter().map(|camera| &camera.name))?;
         self.cameras.iter().try_for_each(CameraSpec::check)?;
 
-        require_distinct("memory", self.memory.iter().map(|memory| &memory.input))?;
+        require_distinct("memory", self.memory.iter().map(|spec| spec.ends().0))?;
+        self.memory.iter().try_for_each(MemorySpec::check)?;
         let has_graph = self.memory.is_empty() || self.graphs.remember.is_some();
         require(has_graph, "graphs.remember", "is needed by [[memory]]")?;
 
-        let SamplerSpec::Euler {
-            steps,
-            noise_time,
-            clamp,
-        } = self.sampler;
-        require(
-            (1..=1000).contains(&steps),
-            "sampler.steps",
-            "must be from 1 to 1000",
-        )?;
-        require(noise_time <= 1, "sampler.noise_time", "must be 0 or 1")?;
-        require(
-            clamp.is_none_or(|limit| limit > 0.0),
-            "sampler.clamp",
-            "must be above 0",
-        )?;
+        self.language.iter().try_for_each(LanguageSpec::check)?;
+        let together = self.language.is_some() == self.graphs.instruct.is_some();
+        let problem = "and [language] need each other; give both or neither";
+        require(together, "graphs.instruct", problem)?;
+
+        self.sampler.check()?;
 
         self.files.keys().try_for_each(|file| {
             let inside = (Path::new(file).components()).all(|c| matches!(c, Component::Normal(_)));
@@ -190,65 +164,29 @@ impl Timing {
         1.0 / self.rate_hz
     }
 
+    /// Steps of memory in the longest episode.
+    pub(crate) fn max_memory_steps(&self) -> u32 {
+        self.max_steps.div_ceil(self.stride)
+    }
+
     fn check(&self) -> Result<()> {
         let rate = (0.1..=200.0).contains(&self.rate_hz);
         require(rate, "timing.rate_hz", "must be from 0.1 to 200")?;
         let execute = (1..=self.horizon).contains(&self.execute);
         let problem = format!("must be from 1 to the horizon, {}", self.horizon);
         require(execute, "timing.execute", problem)?;
+        let problem = format!("must divide timing.execute, {}", self.execute);
+        require(
+            self.execute.is_multiple_of(self.stride),
+            "timing.stride",
+            problem,
+        )?;
         let steps = (1..=MAX_STEPS).contains(&self.max_steps);
         require(
             steps,
             "timing.max_steps",
             format!("must be from 1 to {MAX_STEPS}"),
         )
-    }
-}
-
-impl Channels {
-    pub(crate) fn normalise(&self, values: &[f64], into: &mut [f32]) {
-        for (channel, (value, out)) in values.iter().zip(into).enumerate() {
-            *out = ((value - self.offset[channel]) / self.scale[channel]) as f32;
-        }
-    }
-
-    pub(crate) fn denormalise(&self, values: &[f32]) -> Vec<f64> {
-        (values.iter().zip(&self.scale).zip(&self.offset))
-            .map(|((&value, scale), offset)| f64::from(value) * scale + offset)
-            .collect()
-    }
-
-    fn check(&self, table: &str) -> Result<()> {
-        let count = self.names.len();
-        require(
-            count > 0,
-            &format!("{table}.names"),
-            "needs at least one name",
-        )?;
-        require_distinct(&format!("{table}.names"), &self.names)?;
-
-        for (key, length) in [
-            ("units", self.units.len()),
-            ("offset", self.offset.len()),
-            ("scale", self.scale.len()),
-        ] {
-            let problem = format!("has {length} entries for {count} names; give one for each");
-            require(length == count, &format!("{table}.{key}"), problem)?;
-        }
-
-        for ((name, offset), scale) in self.names.iter().zip(&self.offset).zip(&self.scale) {
-            let problem = format!("{name} has {offset}; it must be a finite number");
-            require(offset.is_finite(), &format!("{table}.offset"), problem)?;
-            let problem = format!(
-                "{name} has {scale}; it must be finite and above 0, also if {name} never moved"
-            );
-            require(
-                scale.is_finite() && *scale > 0.0,
-                &format!("{table}.scale"),
-                problem,
-            )?;
-        }
-        Ok(())
     }
 }
 

@@ -1,26 +1,26 @@
-//! The half of a policy that runs on every tick: encode the observation, then advance memory.
+//! The half of a policy that runs on ticks: encode the observation, then advance memory.
+
+use std::ops::Range;
 
 use crate::graph::{Feed, Graph, Port};
-use crate::memory::Memory;
-use crate::{Channels, Error, Manifest, Result};
+use crate::language::Language;
+use crate::memory::{Bank, Memory};
+use crate::wiring::{Link, Seen, seen};
+use crate::{Channels, Consolidation, Error, Manifest, PlanInput, Result};
 
 enum Source {
-    Image(usize),
-    State,
-}
-
-/// An output that the planner reads.
-#[derive(Clone, Copy)]
-enum Feature {
-    Encoded(usize),
-    Remembered(usize),
+    Seen(Seen),
+    Instructed(Link),
 }
 
 pub struct Observer {
-    encoder: Graph,
+    language: Option<Language>,
+    encoder: Option<Graph>,
     sources: Vec<Source>,
     memory: Option<Memory>,
-    features: Vec<(String, Feature)>,
+    /// The outputs that the planner reads.
+    features: Vec<Link>,
+    planner_reads_images: bool,
     channels: Channels,
     cameras: usize,
     state: Vec<f32>,
@@ -28,74 +28,82 @@ pub struct Observer {
     max_steps: u32,
 }
 
+fn graph_of(language: &Option<Language>) -> Option<&Graph> {
+    language.as_ref().map(|language| &language.graph)
+}
+
 impl Observer {
     pub(crate) fn new(
         manifest: &Manifest,
-        encoder: Graph,
-        remember: Option<Graph>,
+        language: Option<Language>,
+        load: impl Fn(&str) -> Result<Graph>,
     ) -> Result<Self> {
-        let wire = |port: &Port| {
-            let camera = (manifest.cameras.iter())
-                .position(|camera| port.name.strip_prefix("image.") == Some(&camera.name));
+        let instruct = graph_of(&language);
+        let encoder = manifest.graphs.encode.as_deref().map(&load).transpose()?;
+        let sources = encoder.iter().flat_map(|graph| {
+            (graph.inputs.iter()).map(move |port| match seen(manifest, graph, port)? {
+                Some(seen) => Ok(Source::Seen(seen)),
+                None => Link::feeding(&[instruct], graph, port).map(Source::Instructed),
+            })
+        });
+        let sources = sources.collect::<Result<_>>()?;
 
-            if let Some(camera) = camera {
-                let [width, height] = manifest.cameras[camera].size.map(i64::from);
-                encoder.expect_shape(port, &[1, height, width, 3], "cameras.size")?;
-                Ok(Source::Image(camera))
-            } else if port.name == "state" {
-                encoder.expect_shape(
-                    port,
-                    &[1, manifest.state.names.len() as i64],
-                    "state.names",
-                )?;
-                Ok(Source::State)
-            } else {
-                Err(encoder.unknown_input(port))
-            }
-        };
+        let memory = (manifest.graphs.remember.as_deref())
+            .map(|file| Memory::new(load(file)?, [instruct, encoder.as_ref()], manifest, &load))
+            .transpose()?;
 
         Ok(Self {
-            sources: encoder.inputs.iter().map(wire).collect::<Result<_>>()?,
-            memory: (remember.map(|graph| Memory::new(graph, &encoder, manifest))).transpose()?,
+            language,
             encoder,
+            sources,
+            memory,
             features: Vec::new(),
+            planner_reads_images: false,
             channels: manifest.state.clone(),
             cameras: manifest.cameras.len(),
             state: vec![0.0; manifest.state.names.len()],
             steps: 0,
-            max_steps: manifest.timing.max_steps,
+            max_steps: manifest.timing.max_memory_steps(),
         })
     }
 
-    /// Makes the output `name` a feature. Returns its shape and its offset among the features.
-    pub(crate) fn expose(&mut self, name: &str) -> Option<(Port, usize)> {
-        let remembered = self
-            .memory
-            .as_ref()
-            .and_then(|memory| memory.graph.find_output(name));
-        let feature = (remembered.map(Feature::Remembered))
-            .or_else(|| self.encoder.find_output(name).map(Feature::Encoded))?;
-
-        if !self.features.iter().any(|(known, _)| known == name) {
-            self.features.push((name.into(), feature));
-        }
-        let before = self
-            .named_features()
-            .take_while(|(known, _)| *known != name);
-        let offset = before.map(|(_, values)| values.len()).sum();
-
-        let (graph, output) = self.locate(feature);
-        Some((graph.outputs[output].clone(), offset))
+    fn graphs(&self) -> [Option<&Graph>; 3] {
+        let remember = self.memory.as_ref().map(|memory| &memory.graph);
+        [graph_of(&self.language), self.encoder.as_ref(), remember]
     }
 
-    fn locate(&self, feature: Feature) -> (&Graph, usize) {
-        match (feature, &self.memory) {
-            (Feature::Remembered(output), Some(memory)) => (&memory.graph, output),
-            (Feature::Remembered(output) | Feature::Encoded(output), _) => (&self.encoder, output),
+    /// Makes a feature of the output that `port` takes. Returns where it lies among the features.
+    pub(crate) fn expose(&mut self, reader: &Graph, port: &Port) -> Result<Range<usize>> {
+        let link = Link::feeding(&self.graphs(), reader, port)?;
+        if !self.features.contains(&link) {
+            self.features.push(link);
         }
+
+        let before = self.features.iter().take_while(|known| **known != link);
+        let offset = before.map(|link| link.port(&self.graphs()).len()).sum();
+        Ok(offset..offset + port.len())
     }
 
-    /// Forgets the episode so far.
+    pub(crate) fn expose_images(&mut self) {
+        self.planner_reads_images = true;
+    }
+
+    /// Starts an episode. A policy without language ignores the instruction.
+    pub fn begin(&mut self, instruction: Option<&str>) -> Result<()> {
+        self.reset();
+        let Some(language) = &mut self.language else {
+            return Ok(());
+        };
+        let missing = || Error::Input("this policy needs an instruction; give one".into());
+        let text = instruction.filter(|text| !text.trim().is_empty());
+        language.instruct(text.ok_or_else(missing)?)
+    }
+
+    pub(crate) fn tokens(&self) -> Option<&[i64]> {
+        self.language.as_ref().map(|language| &*language.tokens)
+    }
+
+    /// Forgets what was seen so far, and keeps the instruction.
     pub fn reset(&mut self) {
         self.steps = 0;
         if let Some(memory) = &mut self.memory {
@@ -116,14 +124,18 @@ impl Observer {
         }
 
         self.channels.normalise(state, &mut self.state);
-        self.encoder.run(|input| match self.sources[input] {
-            Source::Image(camera) => Feed::Bytes(images[camera].as_ref()),
-            Source::State => Feed::Floats(&self.state),
+        let Some(encoder) = &mut self.encoder else {
+            return Ok(());
+        };
+        encoder.run(|input| match self.sources[input] {
+            Source::Seen(Seen::Image(camera)) => Feed::Bytes(images[camera].as_ref()),
+            Source::Seen(Seen::State) => Feed::Floats(&self.state),
+            Source::Instructed(link) => Feed::Floats(link.values(&[graph_of(&self.language)])),
         })
     }
 
-    /// Advances memory by one step, on what was last encoded.
-    pub fn remember(&mut self) -> Result<()> {
+    /// Advances memory by one step, on what was last encoded, which was seen at `tick`.
+    pub fn remember(&mut self, tick: u32) -> Result<Vec<Consolidation>> {
         if self.steps == self.max_steps {
             return Err(Error::Input(format!(
                 "memory is full after {} steps",
@@ -131,23 +143,43 @@ impl Observer {
             )));
         }
         self.steps += 1;
-        (self.memory.as_mut()).map_or(Ok(()), |memory| memory.advance(&self.encoder))
+
+        let before = [graph_of(&self.language), self.encoder.as_ref()];
+        (self.memory.as_mut()).map_or(Ok(Vec::new()), |memory| memory.advance(before, tick))
     }
 
-    pub fn named_features(&self) -> impl Iterator<Item = (&str, &[f32])> {
-        self.features.iter().map(|(name, feature)| {
-            let (graph, output) = self.locate(*feature);
-            (name.as_str(), graph.output(output))
-        })
+    pub(crate) fn banks(&mut self) -> impl Iterator<Item = &mut Bank> {
+        self.memory.iter_mut().flat_map(Memory::banks)
     }
 
-    /// All that the planner needs from this tick.
+    /// Has the next step merge this pair of a bank, if only rounding would speak against it.
+    pub fn prefer_merge(&mut self, memory: &str, place: usize) {
+        for bank in self.banks().filter(|bank| bank.name == memory) {
+            bank.preferred = Some(place);
+        }
+    }
+
+    pub(crate) fn named_features(&self) -> impl Iterator<Item = (&str, &[f32])> {
+        let graphs = self.graphs();
+        (self.features.iter()).map(move |link| (&*link.port(&graphs).name, link.values(&graphs)))
+    }
+
     pub fn features(&self) -> Vec<f32> {
         let parts: Vec<_> = self.named_features().map(|(_, values)| values).collect();
         parts.concat()
     }
 
-    /// A copy of the memory, leaving out cache rows from before `since_step`.
+    /// All that the planner needs from this step, given the images that were encoded.
+    pub fn plan_input(&self, images: &[impl AsRef<[u8]>]) -> PlanInput {
+        let needed = images.iter().filter(|_| self.planner_reads_images);
+        PlanInput {
+            features: self.features(),
+            images: needed.map(|image| image.as_ref().to_vec()).collect(),
+            state: self.state.clone(),
+        }
+    }
+
+    /// A copy of the memory, leaving out cache rows from before its step `since_step`.
     pub fn snapshot(&self, since_step: usize) -> Vec<f32> {
         (self.memory.as_ref()).map_or_else(Vec::new, |memory| memory.snapshot(since_step))
     }

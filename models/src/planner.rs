@@ -4,11 +4,27 @@ use std::ops::Range;
 
 use crate::graph::{Feed, Graph, Port};
 use crate::sampler::Sampler;
-use crate::{Channels, Error, Manifest, Observer, Result};
+use crate::wiring::{Link, Seen, seen};
+use crate::{Channels, Error, Manifest, Observer, Result, Timing};
+
+/// What the observer hands to a plan.
+#[derive(Clone, Debug)]
+pub struct PlanInput {
+    pub(crate) features: Vec<f32>,
+    /// Empty unless the planner's graphs read images.
+    pub(crate) images: Vec<Vec<u8>>,
+    pub(crate) state: Vec<f32>,
+}
+
+/// A part of a `PlanInput`.
+enum Given {
+    Seen(Seen),
+    Feature(Range<usize>),
+}
 
 enum Source {
-    Feature(Range<usize>),
-    Condition(usize),
+    Given(Given),
+    Condition(Link),
     /// An output of the time graph, computed at load.
     Timed(usize),
     Time,
@@ -16,37 +32,55 @@ enum Source {
 }
 
 pub struct Planner {
-    condition: Option<(Graph, Vec<Range<usize>>)>,
+    condition: Option<Graph>,
+    condition_sources: Vec<Given>,
     denoiser: Graph,
     sources: Vec<Source>,
-    velocity: usize,
+    prediction: usize,
     /// The time graph's outputs, per sampler step.
     timed: Vec<Vec<Vec<f32>>>,
     sampler: Sampler,
     channels: Channels,
+    timing: Timing,
     features_len: usize,
 }
 
-/// Where the input `port` of `graph` lies among the observer's features.
-fn feature(observer: &mut Observer, graph: &Graph, port: &Port) -> Result<Range<usize>> {
-    let (output, offset) = observer
-        .expose(&port.name)
-        .ok_or(graph.unknown_input(port))?;
-    graph.expect_shape(port, &output.shape, "the graph that computes it")?;
-    Ok(offset..offset + port.len())
+impl Given {
+    fn new(
+        manifest: &Manifest,
+        observer: &mut Observer,
+        graph: &Graph,
+        port: &Port,
+    ) -> Result<Self> {
+        let Some(seen) = seen(manifest, graph, port)? else {
+            return observer.expose(graph, port).map(Self::Feature);
+        };
+        if matches!(seen, Seen::Image(_)) {
+            observer.expose_images();
+        }
+        Ok(Self::Seen(seen))
+    }
+
+    fn feed<'a>(&self, input: &'a PlanInput) -> Feed<'a> {
+        match self {
+            Self::Seen(Seen::Image(camera)) => Feed::Bytes(&input.images[*camera]),
+            Self::Seen(Seen::State) => Feed::Floats(&input.state),
+            Self::Feature(range) => Feed::Floats(&input.features[range.clone()]),
+        }
+    }
 }
 
-fn tabulate(graph: &mut Graph, times: &[f32]) -> Result<Vec<Vec<Vec<f32>>>> {
+fn tabulate(graph: &mut Graph, sampler: &Sampler) -> Result<Vec<Vec<Vec<f32>>>> {
     if let Some(port) = graph.inputs.iter().find(|port| port.name != "time") {
         return Err(graph.unknown_input(port));
     }
-    let at = |time: &[f32]| {
-        graph.run(|_| Feed::Floats(time))?;
+    let at = |time: f32| {
+        graph.run(|_| Feed::Floats(std::slice::from_ref(&time)))?;
         Ok((0..graph.outputs.len())
             .map(|output| graph.output(output).to_vec())
             .collect())
     };
-    times.chunks(1).map(at).collect()
+    sampler.steps.iter().map(|step| step.time).map(at).collect()
 }
 
 impl Planner {
@@ -58,99 +92,108 @@ impl Planner {
         denoiser: Graph,
     ) -> Result<Self> {
         let sampler = Sampler::new(&manifest.sampler);
-        let timed =
-            (time.as_mut()).map_or(Ok(Vec::new()), |time| tabulate(time, &sampler.times))?;
+        let timed = (time.as_mut()).map_or(Ok(Vec::new()), |time| tabulate(time, &sampler))?;
 
-        let mut condition_features = Vec::new();
+        let mut condition_sources = Vec::new();
         if let Some(graph) = &condition {
             for port in &graph.inputs {
-                condition_features.push(feature(observer, graph, port)?);
+                condition_sources.push(Given::new(manifest, observer, graph, port)?);
             }
         }
 
-        let chunk = [
-            1,
-            manifest.timing.horizon.into(),
-            manifest.action.names.len() as i64,
-        ];
-        let velocity = (denoiser.find_output("velocity"))
-            .ok_or_else(|| Error::file(&denoiser.file, "has no output `velocity`"))?;
+        let rows = i64::from(manifest.timing.past) + i64::from(manifest.timing.horizon);
+        let chunk = [1, rows, manifest.action.names.len() as i64];
         let chunk_origin = "timing.horizon with action.names";
-        denoiser.expect_shape(&denoiser.outputs[velocity], &chunk, chunk_origin)?;
+        let prediction = denoiser.expect_output(sampler.output, &chunk, chunk_origin)?;
 
-        let mut wire = |port: &Port| {
-            let from = |graph: &Option<Graph>| {
-                let graph = graph.as_ref()?;
-                let output = graph.find_output(&port.name)?;
-                let fits = denoiser.expect_shape(port, &graph.outputs[output].shape, &graph.file);
-                Some(fits.map(|()| output))
-            };
+        let wire = |port: &Port| {
+            let gives = |graph: &Option<Graph>| graph.as_ref()?.find_output(&port.name);
+            let fed_by = |graph: &Option<Graph>| Link::feeding(&[graph.as_ref()], &denoiser, port);
 
-            match (port.name.as_str(), from(&condition), from(&time)) {
-                ("x", ..) => {
+            match (port.name.as_str(), gives(&condition), gives(&time)) {
+                ("x", ..) if sampler.draws > 0 => {
                     (denoiser.expect_shape(port, &chunk, chunk_origin)).and(Ok(Source::Sample))
                 }
-                ("time", ..) => {
+                ("time", ..) if sampler.draws > 0 => {
                     (denoiser.expect_shape(port, &[1], "the sampler")).and(Ok(Source::Time))
                 }
-                (_, Some(output), _) => output.map(Source::Condition),
-                (_, _, Some(output)) => output.map(Source::Timed),
-                _ => feature(observer, &denoiser, port).map(Source::Feature),
+                (_, Some(_), _) => fed_by(&condition).map(Source::Condition),
+                (_, _, Some(output)) => fed_by(&time).and(Ok(Source::Timed(output))),
+                _ => Given::new(manifest, observer, &denoiser, port).map(Source::Given),
             }
         };
-        let sources = denoiser
-            .inputs
-            .iter()
-            .map(&mut wire)
-            .collect::<Result<_>>()?;
+        let sources = denoiser.inputs.iter().map(wire).collect::<Result<_>>()?;
 
         Ok(Self {
-            condition: condition.map(|graph| (graph, condition_features)),
+            condition,
+            condition_sources,
             denoiser,
             sources,
-            velocity,
+            prediction,
             timed,
             sampler,
             channels: manifest.action.clone(),
+            timing: manifest.timing,
             features_len: observer.features().len(),
         })
     }
 
-    /// Values in a chunk, and so in the noise that it starts from.
-    pub fn noise_len(&self) -> usize {
-        self.denoiser.outputs[self.velocity].len()
+    fn sample_len(&self) -> usize {
+        self.denoiser.outputs[self.prediction].len()
     }
 
-    /// The chunk for these features: one row per tick, in joint units and the manifest's order.
-    pub fn plan(&mut self, features: &[f32], noise: Vec<f32>) -> Result<Vec<Vec<f64>>> {
-        if features.len() != self.features_len || noise.len() != self.noise_len() {
-            return Err(Error::Input(
-                "the features or the noise are not this policy's".into(),
-            ));
+    /// Values of noise that one plan takes.
+    pub fn noise_len(&self) -> usize {
+        self.sampler.draws * self.sample_len()
+    }
+
+    /// The chunk as joint positions: one row per tick, in the manifest's order. `origin` is those
+    /// joints as measured at the plan's tick.
+    pub fn plan(
+        &mut self,
+        input: &PlanInput,
+        noise: &[f32],
+        origin: &[f64],
+    ) -> Result<Vec<Vec<f64>>> {
+        let mut chunk = self.sample(input, noise)?;
+        (self.channels).make_positions(&mut chunk, origin, self.timing.period());
+        Ok(chunk)
+    }
+
+    /// The chunk as the model means it, with normalisation undone.
+    pub(crate) fn sample(&mut self, input: &PlanInput, noise: &[f32]) -> Result<Vec<Vec<f64>>> {
+        if input.features.len() != self.features_len || noise.len() != self.noise_len() {
+            return Err(Error::Input(format!(
+                "a plan takes {} features and {} values of noise, not {} and {}",
+                self.features_len,
+                self.noise_len(),
+                input.features.len(),
+                noise.len()
+            )));
         }
 
-        if let Some((graph, ranges)) = &mut self.condition {
-            graph.run(|input| Feed::Floats(&features[ranges[input].clone()]))?;
+        if let Some(graph) = &mut self.condition {
+            graph.run(|index| self.condition_sources[index].feed(input))?;
         }
-        let conditioned = |output| (self.condition.as_ref()).map(|(graph, _)| graph.output(output));
 
-        let mut x = noise;
-        for (step, time) in self.sampler.times.chunks(1).enumerate() {
-            self.denoiser.run(|input| {
-                Feed::Floats(match &self.sources[input] {
-                    Source::Feature(range) => &features[range.clone()],
-                    Source::Condition(output) => conditioned(*output).unwrap_or_default(),
-                    Source::Timed(output) => &self.timed[step][*output],
-                    Source::Time => time,
-                    Source::Sample => &x,
-                })
+        let zeros = vec![0.0; self.sample_len()];
+        let mut draws = noise.chunks(zeros.len());
+        let mut x = draws.next().unwrap_or(&zeros).to_vec();
+        for (index, step) in self.sampler.steps.iter().enumerate() {
+            self.denoiser.run(|port| match &self.sources[port] {
+                Source::Given(given) => given.feed(input),
+                Source::Condition(link) => Feed::Floats(link.values(&[self.condition.as_ref()])),
+                Source::Timed(output) => Feed::Floats(&self.timed[index][*output]),
+                Source::Time => Feed::Floats(std::slice::from_ref(&step.time)),
+                Source::Sample => Feed::Floats(&x),
             })?;
-            self.sampler
-                .update(&mut x, self.denoiser.output(self.velocity));
+            let prediction = self.denoiser.output(self.prediction);
+            step.update(&mut x, prediction, draws.next().unwrap_or(&zeros));
         }
         self.sampler.finish(&mut x);
 
         let rows = x.chunks(self.channels.names.len());
-        Ok(rows.map(|row| self.channels.denormalise(row)).collect())
+        let chunk = rows.skip(self.timing.past as usize);
+        Ok(chunk.map(|row| self.channels.denormalise(row)).collect())
     }
 }

@@ -1,6 +1,7 @@
 //! Loads a bundle into a policy that has been checked against its reference episode.
 
 use crate::graph::Graph;
+use crate::language::Language;
 use crate::verify::{Parity, verify};
 use crate::{Bundle, Observer, Planner, Result, Runtime};
 
@@ -19,7 +20,8 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Replaying the reference episode also warms every graph up. Memory is empty afterwards.
+    /// Replaying the reference episode also warms every graph up. Memory is empty afterwards, and
+    /// the instruction is the reference's until an episode begins.
     pub fn load(runtime: &Runtime, bundle: &Bundle, threads: Threads) -> Result<Self> {
         let manifest = &bundle.manifest;
         let graphs = &manifest.graphs;
@@ -28,11 +30,11 @@ impl Policy {
             file.as_ref().map(|file| load(file, threads)).transpose()
         };
 
-        let mut observer = Observer::new(
-            manifest,
-            load(&graphs.encode, threads.tick)?,
-            optional(&graphs.remember, threads.tick)?,
-        )?;
+        let instruct = optional(&graphs.instruct, threads.tick)?;
+        let language = (manifest.language.as_ref().zip(instruct))
+            .map(|(spec, graph)| Language::new(bundle, spec, graph))
+            .transpose()?;
+        let mut observer = Observer::new(manifest, language, |file| load(file, threads.tick))?;
         let mut planner = Planner::new(
             manifest,
             &mut observer,

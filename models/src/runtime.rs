@@ -1,6 +1,7 @@
 //! ONNX Runtime, loaded from a shared library, with its telemetry off.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use ort::environment::Environment;
 use ort::session::Session;
@@ -44,12 +45,23 @@ impl Runtime {
 
     /// Worker threads inherit the caller's scheduling class, so never call this from a real-time
     /// thread.
-    pub(crate) fn session(&self, model: &[u8], threads: usize) -> Result<Session> {
+    pub(crate) fn session(
+        &self,
+        model: &[u8],
+        weights: Vec<(&str, Arc<[u8]>)>,
+        threads: usize,
+    ) -> Result<Session> {
         // Workers spin between the operators of a run, but not between runs: that would take a
         // core from the other graphs.
-        Ok(Session::builder(&self.environment)?
+        let mut builder = Session::builder(&self.environment)?
             .with_intra_threads(threads)?
-            .with_config_entry("session.force_spinning_stop", "1")?
-            .commit_from_memory(model)?)
+            .with_config_entry("session.force_spinning_stop", "1")?;
+
+        // Given any file, ONNX Runtime takes external data from those alone. Given none, it would
+        // read whatever file the graph names, unchecked.
+        for (file, bytes) in weights.into_iter().chain([(".", Arc::from([0]))]) {
+            builder = builder.with_external_initializer_file_in_memory(file, bytes)?;
+        }
+        Ok(builder.commit_from_memory(model)?)
     }
 }

@@ -1,10 +1,11 @@
 //! Replays a bundle's reference episode and compares every step with what PyTorch computed.
 
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Bundle, Error, Manifest, Observer, Planner, Preparer, Result};
+use crate::reference::Reference;
+use crate::{Bundle, Channels, Error, Manifest, Observer, Planner, Preparer, Result};
 
 /// The largest difference allowed in an action, in normalised units.
 pub const ACTION_TOLERANCE: f32 = 1e-4;
@@ -18,6 +19,9 @@ const IMAGE_TOLERANCE: f32 = 1.0;
 pub struct Parity {
     pub steps: usize,
     pub plans: usize,
+    pub merges: usize,
+    /// Merges in which PyTorch chose another pair, no less similar than rounding allows.
+    pub near_ties: usize,
     pub action_error: f32,
     pub feature_error: f32,
 }
@@ -52,92 +56,123 @@ fn compare<T: Copy + Into<f64>>(
     })
 }
 
-struct Reference<'a> {
-    file: &'a str,
-    tensors: SafeTensors<'a>,
+/// Compares in normalised units. A joint that never moved may have a scale so small that the
+/// reference's float32 cannot resolve the tolerance; then that resolution is the limit.
+fn compare_actions(step: usize, channels: &Channels, ours: &[f64], theirs: &[f64]) -> Result<f32> {
+    let resolution = f64::from(2.0 * f32::EPSILON / ACTION_TOLERANCE);
+    let units = (theirs
+        .iter()
+        .zip(channels.scale.iter().zip(&channels.offset).cycle()))
+    .map(|(value, (scale, offset))| scale.max(resolution * value.abs().max(offset.abs())))
+    .chain(std::iter::repeat(1.0));
+    let [ours, theirs] = [ours, theirs].map(|values| -> Vec<_> {
+        (values
+            .iter()
+            .zip(units.clone())
+            .map(|(value, unit)| value / unit))
+        .collect()
+    });
+    compare(step, "actions", (&ours, &theirs), ACTION_TOLERANCE)
 }
 
-impl Reference<'_> {
-    fn invalid(&self, name: &str, problem: &str) -> Error {
-        Error::file(self.file, format!("`{name}` {problem}"))
-    }
+/// No arithmetic shows an edited rate, name, unit or crop, so the reference states them too.
+fn check_manifest(reference: &Reference<'_>, manifest: &Manifest) -> Result<()> {
+    let trained: Value = (reference.text("trained")?.parse())
+        .map_err(|_| reference.invalid("trained", "is not JSON"))?;
+    let (timing, action) = (&manifest.timing, &manifest.action);
 
-    fn bytes(&self, name: &str, dtype: Dtype) -> Result<(&[u8], usize)> {
-        let tensor = (self.tensors.tensor(name)).map_err(|_| self.invalid(name, "is missing"))?;
-        match tensor.shape().first() {
-            Some(&rows) if rows > 0 && tensor.dtype() == dtype => Ok((tensor.data(), rows)),
-            _ => Err(self.invalid(name, &format!("must be {dtype} with at least one row"))),
+    // Each with what holds if the reference is silent.
+    for (field, ours, default) in [
+        ("timing.rate_hz", json!(timing.rate_hz), Value::Null),
+        ("timing.stride", json!(f64::from(timing.stride)), json!(1.0)),
+        (
+            "timing.measures_time",
+            json!(timing.measures_time),
+            json!(true),
+        ),
+        ("state.names", json!(manifest.state.names), Value::Null),
+        ("state.units", json!(manifest.state.units), Value::Null),
+        ("action.names", json!(action.names), Value::Null),
+        ("action.units", json!(action.units), Value::Null),
+        ("action.kind", json!(action.kind), json!("absolute")),
+        ("action.absolute", json!(action.absolute), json!([])),
+        ("cameras", json!(manifest.cameras), Value::Null),
+    ] {
+        let theirs = trained.get(field).unwrap_or(&default);
+        if ours != theirs.as_f64().map_or_else(|| theirs.clone(), Value::from) {
+            let problem =
+                format!("is {ours}, but the policy was trained with {theirs}; put that back");
+            return Err(Error::manifest(field, problem));
         }
     }
+    Ok(())
+}
 
-    fn row(&self, name: &str, dtype: Dtype, index: usize) -> Result<&[u8]> {
-        let (data, rows) = self.bytes(name, dtype)?;
-        let row = data.chunks((data.len() / rows).max(1)).nth(index);
-        row.ok_or_else(|| self.invalid(name, "has too few rows"))
-    }
-
-    fn floats(&self, name: &str, index: usize) -> Result<Vec<f32>> {
-        let (values, _) = self.row(name, Dtype::F32, index)?.as_chunks();
-        let values: Vec<_> = values.iter().copied().map(f32::from_le_bytes).collect();
-        if !values.iter().all(|value| value.is_finite()) {
-            return Err(self.invalid(name, "holds a value that is not a finite number"));
+/// Where the reference holds a raw frame, our preparation of it must give its first image.
+fn check_preparation(reference: &Reference<'_>, manifest: &Manifest) -> Result<()> {
+    for (camera, expected) in manifest.cameras.iter().zip(reference.images(manifest, 0)?) {
+        if let Some(source) = reference.source(&camera.name) {
+            let ours = Preparer::new(camera)?.prepare(camera.source, source)?;
+            let name = format!("image.{}", camera.name);
+            compare(0, &name, (&ours, expected), IMAGE_TOLERANCE)?;
         }
-        Ok(values)
+    }
+    Ok(())
+}
+
+fn check_instruction(reference: &Reference<'_>, observer: &mut Observer) -> Result<()> {
+    observer.begin(Some(reference.text("instruction")?))?;
+
+    let (ours, theirs) = (observer.tokens(), reference.integers("tokens", 0)?);
+    if ours == Some(&theirs) {
+        return Ok(());
+    }
+    let ours = ours.unwrap_or_default();
+    let problem = format!("are {theirs:?}, but the bundle's tokenizer gives {ours:?}");
+    Err(reference.invalid("tokens", &problem))
+}
+
+/// Advances memory. Each bank must hold what PyTorch's held, and merge what it merged.
+fn check_memory_step(
+    reference: &Reference<'_>,
+    observer: &mut Observer,
+    step: usize,
+    parity: &mut Parity,
+) -> Result<()> {
+    let mut expected = Vec::new();
+    for bank in observer.banks() {
+        let name = format!("bank.{}", bank.name);
+        let theirs = reference.floats(&name, step)?;
+        let error = compare(step, &name, (&bank.tokens, &theirs), FEATURE_TOLERANCE)?;
+        parity.feature_error = parity.feature_error.max(error);
+
+        let merge = reference.integers(&format!("merge.{}", bank.name), step)?;
+        bank.preferred = usize::try_from(merge[0]).ok();
+        expected.push((bank.name.clone(), bank.preferred));
     }
 
-    fn doubles(&self, name: &str, index: usize) -> Result<Vec<f64>> {
-        Ok(self
-            .floats(name, index)?
-            .into_iter()
-            .map(f64::from)
-            .collect())
-    }
+    let events = observer.remember(step as u32)?;
+    for (memory, theirs) in expected {
+        let event = events.iter().find(|event| event.memory == memory);
+        let merge = event.and_then(|event| event.merged);
+        parity.merges += usize::from(merge.is_some());
+        parity.near_ties += usize::from(merge.is_some_and(|merge| merge.near_tie));
 
-    fn images(&self, manifest: &Manifest, step: usize) -> Result<Vec<&[u8]>> {
-        (manifest.cameras.iter())
-            .map(|camera| self.row(&format!("image.{}", camera.name), Dtype::U8, step))
-            .collect()
-    }
-
-    /// No arithmetic shows an edited rate, name, unit or crop, so the reference states them too.
-    fn check_manifest(&self, bytes: &[u8], manifest: &Manifest) -> Result<()> {
-        let (_, header) =
-            SafeTensors::read_metadata(bytes).map_err(|error| Error::file(self.file, error))?;
-        let trained: Value = (header.metadata().as_ref())
-            .and_then(|metadata| metadata.get("trained")?.parse().ok())
-            .ok_or_else(|| self.invalid("trained", "is missing from the metadata"))?;
-
-        for (field, ours) in [
-            ("timing.rate_hz", json!(manifest.timing.rate_hz)),
-            ("state.names", json!(manifest.state.names)),
-            ("state.units", json!(manifest.state.units)),
-            ("action.names", json!(manifest.action.names)),
-            ("action.units", json!(manifest.action.units)),
-            ("cameras", json!(manifest.cameras)),
-        ] {
-            let theirs = trained[field]
-                .as_f64()
-                .map_or_else(|| trained[field].clone(), Value::from);
-            if ours != theirs {
-                let problem =
-                    format!("is {ours}, but the policy was trained with {theirs}; put that back");
-                return Err(Error::manifest(field, problem));
-            }
+        let ours = merge.map(|merge| merge.place);
+        if ours != theirs {
+            let [ours, theirs] = [ours, theirs].map(|place| match place {
+                Some(place) => format!("tokens {place} and {}", place + 1),
+                None => "nothing".into(),
+            });
+            return Err(Error::Merge {
+                step,
+                memory,
+                ours,
+                theirs,
+            });
         }
-        Ok(())
     }
-
-    /// Where the reference holds a raw frame, our preparation of it must give its first image.
-    fn check_preparation(&self, manifest: &Manifest) -> Result<()> {
-        for (camera, expected) in manifest.cameras.iter().zip(self.images(manifest, 0)?) {
-            if let Ok(source) = self.tensors.tensor(&format!("source.{}", camera.name)) {
-                let ours = Preparer::new(camera)?.prepare(camera.source, source.data())?;
-                let name = format!("image.{}", camera.name);
-                compare(0, &name, (&ours, expected), IMAGE_TOLERANCE)?;
-            }
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 pub(crate) fn verify(
@@ -146,41 +181,31 @@ pub(crate) fn verify(
     planner: &mut Planner,
 ) -> Result<Parity> {
     let manifest = &bundle.manifest;
-    let file = &manifest.reference;
-    let bytes = bundle.read(file)?;
-    let tensors = SafeTensors::deserialize(&bytes).map_err(|error| Error::file(file, error))?;
-    let reference = Reference { file, tensors };
-    reference.check_manifest(&bytes, manifest)?;
-    reference.check_preparation(manifest)?;
+    let bytes = bundle.read(&manifest.reference)?;
+    let reference = Reference::new(&manifest.reference, &bytes)?;
+    check_manifest(&reference, manifest)?;
+    check_preparation(&reference, manifest)?;
+    if manifest.reads_language() {
+        check_instruction(&reference, observer)?;
+    }
 
     let (plan_steps, _) = reference.bytes("plan_step", Dtype::I64)?.0.as_chunks();
-    let normalised = |actions: &[f64]| {
-        let width = manifest.action.names.len();
-        let mut values = vec![0.0; actions.len()];
-        for (row, into) in actions.chunks(width).zip(values.chunks_mut(width)) {
-            manifest.action.normalise(row, into);
-        }
-        values
-    };
-
     let mut parity = Parity {
         steps: reference.bytes("state", Dtype::F32)?.1,
         ..Parity::default()
     };
-    if parity.steps > manifest.timing.max_steps as usize {
+    if parity.steps > manifest.timing.max_memory_steps() as usize {
         let problem = format!(
-            "must be at least the reference episode's {} steps",
+            "must allow at least the reference episode's {} steps",
             parity.steps
         );
         return Err(Error::manifest("timing.max_steps", problem));
     }
 
     for step in 0..parity.steps {
-        observer.encode(
-            &reference.images(manifest, step)?,
-            &reference.doubles("state", step)?,
-        )?;
-        observer.remember()?;
+        let images = reference.images(manifest, step)?;
+        observer.encode(&images, &reference.doubles("state", step)?)?;
+        check_memory_step(&reference, observer, step, &mut parity)?;
 
         for (name, ours) in observer.named_features() {
             let name = format!("feature.{name}");
@@ -190,10 +215,13 @@ pub(crate) fn verify(
         }
 
         while plan_steps.get(parity.plans) == Some(&(step as i64).to_le_bytes()) {
-            let noise = reference.floats("noise", parity.plans)?;
-            let ours = normalised(&planner.plan(&observer.features(), noise)?.concat());
-            let theirs = normalised(&reference.doubles("actions", parity.plans)?);
-            let error = compare(step, "actions", (&ours, &theirs), ACTION_TOLERANCE)?;
+            let noise = match planner.noise_len() {
+                0 => Vec::new(),
+                _ => reference.floats("noise", parity.plans)?,
+            };
+            let ours = planner.sample(&observer.plan_input(&images), &noise)?;
+            let theirs = reference.doubles("actions", parity.plans)?;
+            let error = compare_actions(step, &manifest.action, &ours.concat(), &theirs)?;
             parity.action_error = parity.action_error.max(error);
             parity.plans += 1;
         }

@@ -1,0 +1,110 @@
+//! A policy's memory: the `remember` graph, and the state that Rust keeps round it.
+
+mod bank;
+mod spec;
+mod store;
+
+pub(crate) use bank::Bank;
+pub use bank::{Consolidation, Merge};
+pub(crate) use spec::MemorySpec;
+
+use self::store::Store;
+use crate::graph::{Feed, Graph, Port};
+use crate::wiring::Link;
+use crate::{Manifest, Result};
+
+/// `instruct` and `encode`.
+pub(crate) type Before<'a> = [Option<&'a Graph>; 2];
+
+enum Source {
+    Earlier(Link),
+    Store(usize),
+    Mask(usize),
+}
+
+pub(crate) struct Memory {
+    pub graph: Graph,
+    sources: Vec<Source>,
+    stores: Vec<Store>,
+}
+
+impl Memory {
+    /// `load` gives any further graph that the memory needs.
+    pub fn new(
+        graph: Graph,
+        before @ [instruct, encode]: Before<'_>,
+        manifest: &Manifest,
+        load: impl Fn(&str) -> Result<Graph>,
+    ) -> Result<Self> {
+        let graphs = [instruct, encode, Some(&graph)];
+        let max_steps = manifest.timing.max_memory_steps();
+        let stores = (manifest.memory.iter())
+            .map(|spec| Store::new(spec, &graph, &graphs, max_steps, &load))
+            .collect::<Result<Vec<_>>>()?;
+
+        let entry = |input: &str| (manifest.memory.iter()).position(|spec| spec.ends().0 == input);
+        let wire = |port: &Port| {
+            if let Some(store) = entry(&port.name) {
+                return Ok(Source::Store(store));
+            }
+            if let Some(store) = port.name.strip_suffix(".mask").and_then(entry)
+                && let Store::Bank { bank, .. } = &stores[store]
+            {
+                graph.expect_shape(port, &[bank.mask.len() as i64], "its bank")?;
+                return Ok(Source::Mask(store));
+            }
+            Link::feeding(&before, &graph, port).map(Source::Earlier)
+        };
+
+        Ok(Self {
+            sources: graph.inputs.iter().map(wire).collect::<Result<_>>()?,
+            graph,
+            stores,
+        })
+    }
+
+    pub fn advance(
+        &mut self,
+        before @ [instruct, encode]: Before<'_>,
+        tick: u32,
+    ) -> Result<Vec<Consolidation>> {
+        for store in &mut self.stores {
+            store.before_step(&before, tick);
+        }
+
+        self.graph.run(|input| match self.sources[input] {
+            Source::Earlier(link) => Feed::Floats(link.values(&before)),
+            Source::Store(store) => self.stores[store].feed(),
+            Source::Mask(store) => match &self.stores[store] {
+                Store::Bank { bank, .. } => Feed::Floats(&bank.mask),
+                _ => unreachable!("only a bank has a mask"),
+            },
+        })?;
+
+        let graphs = [instruct, encode, Some(&self.graph)];
+        (self.stores.iter_mut())
+            .filter_map(|store| store.after_step(&self.graph, &graphs, tick).transpose())
+            .collect()
+    }
+
+    pub fn reset(&mut self) {
+        self.graph.forget();
+        self.stores.iter_mut().for_each(Store::clear);
+    }
+
+    pub fn banks(&mut self) -> impl Iterator<Item = &mut Bank> {
+        self.stores.iter_mut().filter_map(|store| match store {
+            Store::Bank { bank, .. } => Some(bank),
+            _ => None,
+        })
+    }
+
+    /// All state in the order of the inputs, but of a cache only the rows from `since_step` on.
+    pub fn snapshot(&self, since_step: usize) -> Vec<f32> {
+        let parts = self.sources.iter().filter_map(|source| match *source {
+            Source::Store(store) => Some(self.stores[store].values(&self.graph, since_step)),
+            _ => None,
+        });
+        parts.collect::<Vec<_>>().concat()
+    }
+}
