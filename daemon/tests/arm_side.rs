@@ -1,7 +1,8 @@
 //! The arm side on simulated time: which commands reach an arm, and which never do.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+#[path = "../../tests/support/allocations.rs"]
+mod counting;
+
 use std::sync::{Arc, Mutex};
 
 use tactus::config::{Base, Config};
@@ -318,34 +319,13 @@ fn hung_gripper_delays_no_stop_gets_no_backlog_and_becomes_a_fault() {
     assert_eq!(bench.run(1000)[0].gripper.unwrap().0, 0.08);
 }
 
-/// Counts the allocations of each thread.
-struct Counting;
-
-thread_local!(static ALLOCATIONS: Cell<u64> = const { Cell::new(0) });
-
-// SAFETY: both calls pass their arguments on to the system's allocator unchanged.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
 #[test]
 fn servo_never_allocates_through_motion_silence_stop_fault_and_recovery() {
     let mut bench = Bench::new();
     // Nobody reads the reports, as when the tick thread is stalled.
     let (mut reports, _unread) = tactus::tap::tap(64);
     let mut faults = Vec::with_capacity(8);
-    let at_start = ALLOCATIONS.get();
+    let at_start = counting::ALLOCATIONS.get();
 
     for (sequence, turn, stop) in [
         (1, 0.2, true),
@@ -356,7 +336,7 @@ fn servo_never_allocates_through_motion_silence_stop_fault_and_recovery() {
         bench.side.gate.open(sequence, bench.side.gate.stops());
         bench.send(&bench.command(sequence, turn, 0.0)).unwrap();
 
-        let before = ALLOCATIONS.get();
+        let before = counting::ALLOCATIONS.get();
         for ms in 0..2500 {
             if stop && ms == 200 {
                 bench.side.gate.stop();
@@ -372,10 +352,10 @@ fn servo_never_allocates_through_motion_silence_stop_fault_and_recovery() {
             }
             reports.try_push(report.clone());
         }
-        assert_eq!(ALLOCATIONS.get(), before);
+        assert_eq!(counting::ALLOCATIONS.get(), before);
     }
 
-    assert!(ALLOCATIONS.get() > at_start, "the counter counts");
+    assert!(counting::ALLOCATIONS.get() > at_start, "the counter counts");
     assert!(matches!(
         faults[..],
         [

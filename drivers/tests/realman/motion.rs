@@ -1,7 +1,8 @@
 //! Pass-through while all is well.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+#[path = "../../../tests/support/allocations.rs"]
+mod counting;
+
 use std::time::Duration;
 
 use rand::{RngExt, SeedableRng};
@@ -10,29 +11,6 @@ use tactus_drivers::clock;
 use tactus_drivers::motion::{Trajectory, Waypoint, minimum_jerk};
 
 use crate::rig::{GENERATIONS, HOME_DEG, Rig, eventually, radians};
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// Sound, because each call goes to the system's allocator unchanged.
-#[allow(unsafe_code)]
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 fn widest_gap(a: &[f64], b: &[f64]) -> f64 {
     (a.iter().zip(b).map(|(a, b)| (a - b).abs())).fold(0.0, f64::max)
@@ -184,7 +162,7 @@ fn late_wake_up_is_not_followed_by_a_burst() {
 #[test]
 fn servo_thread_never_allocates() {
     let mut rig = Rig::new("");
-    let before = ALLOCATIONS.get();
+    let before = counting::ALLOCATIONS.get();
     // Long enough for probes and their replies.
     for _ in 0..2 {
         for _ in 0..150 {
@@ -193,17 +171,17 @@ fn servo_thread_never_allocates() {
         rig.come_to_rest();
         rig.idle(10);
     }
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(counting::ALLOCATIONS.get(), before);
 
     let report = rig.peer.tell("error 0x100D");
     assert!(report["counts"]["get_joint_degree"].as_u64() > Some(1));
     assert!(
-        ALLOCATIONS.get() > before,
+        counting::ALLOCATIONS.get() > before,
         "the counter must see this thread"
     );
 
     rig.turn_until_fault();
-    let before = ALLOCATIONS.get();
+    let before = counting::ALLOCATIONS.get();
     rig.idle(20);
-    assert_eq!(ALLOCATIONS.get(), before);
+    assert_eq!(counting::ALLOCATIONS.get(), before);
 }
