@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use tactus::config::Config;
+use tactus::control::budget::{Cadence, Pacing};
 use tactus::control::episode::Chunk;
 use tactus::recording::{Header, Response};
 use tactus::rig::Rig;
@@ -10,6 +11,11 @@ use tactus::runners::lockstep::World;
 use tactus::runners::stepper::{Stepper, policy_header};
 use tactus_drivers::sim::Task;
 use tactus_models::{Bundle, Policy, Runtime, Threads};
+
+const PACING: Pacing = Pacing {
+    cadence: Cadence::Beat,
+    delay_ticks: 2,
+};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| tactus::onnx_runtime::load().unwrap());
 
@@ -23,12 +29,12 @@ struct Process {
 }
 
 impl Process {
-    fn new() -> Self {
-        let bundle = Bundle::built_in("recat-recall").unwrap();
+    fn new(name: &str) -> Self {
+        let bundle = Bundle::built_in(name).unwrap();
         let rig = Rig::new(Config::simulator_for(Task::Recall, &bundle)).unwrap();
         Self {
             policy: Policy::load(&RUNTIME, &bundle, Threads::default()).unwrap(),
-            header: policy_header(&rig, &bundle, &RUNTIME, None, 2, true).unwrap(),
+            header: policy_header(&rig, &bundle, &RUNTIME, None, PACING, true).unwrap(),
             rig,
             bundle,
             planned: None,
@@ -66,18 +72,20 @@ impl Process {
 
 #[test]
 fn episode_after_a_stop_at_any_offset_equals_a_fresh_processs_bit_for_bit() {
-    let fresh = Process::new().run(2, 7, 30);
-    assert!(!fresh[29].sent.is_empty());
+    for name in ["recat-recall", "memoact-recall"] {
+        let fresh = Process::new(name).run(2, 7, 30);
+        assert!(!fresh[29].sent.is_empty());
 
-    // After 1, 5, 9 ... ticks a plan is in flight; after 3, 7, 11 ... one has just been adopted.
-    let mut process = Process::new();
-    for stop_after in 1..=20 {
-        process.run(1, 100, stop_after);
-        assert_eq!(
-            process.run(2, 7, 30),
-            fresh,
-            "stopped after {stop_after} ticks"
-        );
-        process.planned = None;
+        // After 1, 5, 9 ... ticks a plan is in flight; after 3, 7, 11 ... one has just been adopted.
+        let mut process = Process::new(name);
+        for stop_after in (1..=20).chain([150]) {
+            process.run(1, 100, stop_after);
+            assert_eq!(
+                process.run(2, 7, 30),
+                fresh,
+                "{name} stopped after {stop_after} ticks"
+            );
+            process.planned = None;
+        }
     }
 }

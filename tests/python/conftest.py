@@ -38,13 +38,11 @@ class Lab:
         )
         return done.returncode, json.loads(done.stdout)
 
-    def write_rig(self, bundle=None, extra="", devices=None):
+    def write_rig(self, bundle=None, extra="", devices=None, policy="delay_ticks = 4"):
         """The example rig, with `devices` in place of its arm and cameras."""
         rig = EXAMPLE.replace("tcp/127.0.0.1:7447", self.endpoint)
         if bundle:
-            rig = rig.replace(
-                'demo = "recat-recall"', f'bundle = "{bundle}"\ndelay_ticks = 4'
-            )
+            rig = rig.replace('demo = "recat-recall"', f'bundle = "{bundle}"\n{policy}')
         if devices:
             rig = f"safety.accept_no_real_time = true\n{rig[: rig.index('[arms.main]')]}{devices}"
         (self.folder / "rig.toml").write_text(
@@ -60,9 +58,10 @@ class Lab:
         mode="client",
         options=(),
         peers=(),
+        policy="delay_ticks = 4",
     ):
         """Starts the daemon. Each of `peers` gets the session before the daemon is ready."""
-        self.write_rig(bundle, extra, devices)
+        self.write_rig(bundle, extra, devices, policy)
         command = [self.binary, "run", "--config", "rig.toml", *options]
         self.daemon = subprocess.Popen(command, cwd=self.folder)
         until(self.listening)

@@ -55,3 +55,19 @@ def rewrite(source, target, edit):
 
 def nanoseconds(time):
     return time.sec * 10**9 + time.nanosec
+
+
+def commands(topics):
+    """The waypoints that each tick sent."""
+    sent = topics["/joint_commands"].items()
+    return {tick: [list(point.positions) for point in c.points] for tick, c in sent}
+
+
+def events(path):
+    """Each event with its tick. A tick may have several."""
+    with Path(path).open("rb") as file:
+        reader = make_reader(file, decoder_factories=[DecoderFactory()])
+        return [
+            (message.sequence, json.loads(decoded.data))
+            for *_, message, decoded in reader.iter_decoded_messages(["/events"])
+        ]

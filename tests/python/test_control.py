@@ -6,12 +6,7 @@ import episode_files
 import numpy as np
 import pytest
 import toy_bundle
-from episode_files import nanoseconds
-
-
-def sent(topics):
-    commands = topics["/joint_commands"].items()
-    return {tick: [list(point.positions) for point in c.points] for tick, c in commands}
+from episode_files import commands, nanoseconds
 
 
 def test_still_scene_for_30_s_advances_memory_450_times_on_the_grid(lab):
@@ -39,7 +34,7 @@ def test_still_scene_for_30_s_advances_memory_450_times_on_the_grid(lab):
 def test_live_and_lock_step_send_the_same_commands(lab):
     bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.005), noise=0.001)
     lab.run(bundle)
-    live = sent(episode_files.read(lab.episode(seed=5)["recording"]))
+    live = commands(episode_files.read(lab.episode(seed=5)["recording"]))
 
     def lock_step(seed):
         arguments = [
@@ -53,7 +48,7 @@ def test_live_and_lock_step_send_the_same_commands(lab):
             "out",
         ]
         _, result = lab.tactus("eval", *arguments)
-        return sent(episode_files.read(result["results"][0]["recording"]))
+        return commands(episode_files.read(result["results"][0]["recording"]))
 
     assert sorted(live) == list(range(4, 30))
     assert live == lock_step(5)
@@ -66,9 +61,9 @@ def test_late_chunks_are_never_shifted_in_time(lab):
     outcome = lab.episode()
     assert outcome["ticks"] == 75 and outcome["late_plans"] > 3
 
-    commands = sent(episode_files.read(outcome["recording"]))
-    assert len(commands) > 30
-    for tick, actions in commands.items():
+    all_sent = commands(episode_files.read(outcome["recording"]))
+    assert len(all_sent) > 30
+    for tick, actions in all_sent.items():
         due = [0.004 * (tick + 1 + ahead) for ahead in range(len(actions))]
         assert [action[0] for action in actions] == pytest.approx(due, abs=1e-5)
 
@@ -122,7 +117,7 @@ def test_nan_from_the_model_never_reaches_the_arm(lab):
 
     topics = episode_files.read(outcome["recording"])
     assert np.isnan(topics["/plan"][max(topics["/plan"])].actions).all()
-    assert np.isfinite(np.concatenate(list(sent(topics).values()))).all()
+    assert np.isfinite(np.concatenate(list(commands(topics).values()))).all()
     code, replay = lab.tactus("replay", outcome["recording"])
     assert (code, replay["first_divergence"]) == (0, None)
 

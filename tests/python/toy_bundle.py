@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import tomli_w
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 JOINTS = [f"joint{number}" for number in range(1, 8)] + ["gripper"]
 HOME = dict(zip(JOINTS, [0.0, -0.3, 0.0, -2.2, 0.0, 1.9, 0.785, 0.08], strict=True))
@@ -48,6 +49,24 @@ denoise (float[1,16,WIDTH] x, float[1] steps, float[1] cached) => (float[1,16,WI
 }"""
 
 
+# The feature `said` is the sum of the instruction's token ids.
+WORDS = {"?": 0, "turn": 1, "left": 10, "right": 100}
+INSTRUCT = """
+instruct (int64[1,3] tokens, float[1,3] mask) => (float[1] said) <int64[1] last = {1}> {
+    ids = Cast<to=1>(tokens)
+    spoken = Mul(ids, mask)
+    said = ReduceSum<keepdims=0>(spoken, last)
+}"""
+
+
+def save_language(folder):
+    tokenizer = Tokenizer(models.WordLevel(WORDS, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    save_graph(folder / "instruct.onnx", INSTRUCT)
+    return {"tokenizer": "tokenizer.json", "length": 3, "pad": 1, "unknown": 0}
+
+
 def save_graph(path, text, **constants):
     model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 18]>' + text)
     for name, value in constants.items():
@@ -68,8 +87,16 @@ def write(
     sound_for=1e6,
     matrix_side=1,
     wrong_at_step=None,
+    camera="side",
+    timing=None,
+    action=None,
+    language=False,
 ):
-    """The action of tick k is home, plus k + 1 times `turn` on its joint, plus scaled noise."""
+    """The action of tick k is home, plus k + 1 times `turn` on its joint, plus scaled noise.
+
+    `timing` and `action` are further keys of those tables. `pose` is zeros where actions are changes.
+    """
+    timing, action = timing or {}, action or {}
     folder.mkdir()
     names, home = list(pose), list(pose.values())
     slope = np.array([turn[1] * (name == turn[0]) for name in names])
@@ -86,14 +113,15 @@ def write(
         "damping": noise - 1,
         "sound_for": sound_for,
     }
-    save_graph(
-        folder / "denoise.onnx", DENOISE.replace("WIDTH", str(len(names))), **constants
-    )
+    denoise = DENOISE.replace("WIDTH", str(len(names)))
+    if language:
+        denoise = denoise.replace("float[1] cached", "float[1] cached, float[1] said")
+    save_graph(folder / "denoise.onnx", denoise, **constants)
 
     steps = np.arange(1, REFERENCE_STEPS + 1, dtype=np.float32)[:, None]
     start = np.random.default_rng(0).standard_normal((1, HORIZON, len(names)))
     reference = {
-        "image.side": np.zeros((REFERENCE_STEPS, 6, 8, 3), np.uint8),
+        f"image.{camera}": np.zeros((REFERENCE_STEPS, 6, 8, 3), np.uint8),
         "state": np.float32([home] * REFERENCE_STEPS),
         "feature.steps": steps,
         "feature.cached": steps + np.float32(steps - 1 == wrong_at_step),
@@ -104,7 +132,7 @@ def write(
 
     units = ["m" if name == "gripper" else "rad" for name in names]
     camera = {
-        "name": "side",
+        "name": camera,
         "source": [256, 192],
         "crop": [0, 0, 256, 192],
         "size": [8, 6],
@@ -112,9 +140,18 @@ def write(
     trained = {"timing.rate_hz": rate_hz, "cameras": [camera]}
     for table in ("state", "action"):
         trained |= {f"{table}.names": names, f"{table}.units": units}
-    save_file(
-        reference, folder / "reference.safetensors", {"trained": json.dumps(trained)}
-    )
+    trained |= {f"timing.{key}": value for key, value in timing.items()}
+    trained |= {f"action.{key}": value for key, value in action.items()}
+    metadata = {"trained": json.dumps(trained)}
+
+    graphs, tables = ["encode", "remember", "denoise"], {}
+    if language:
+        graphs.append("instruct")
+        tables["language"] = save_language(folder)
+        metadata["instruction"] = "turn left"
+        reference["tokens"] = np.int64([[1, 10, 1]])
+        reference["feature.said"] = np.full_like(steps, 11)
+    save_file(reference, folder / "reference.safetensors", metadata)
 
     channels = {
         "names": names,
@@ -131,11 +168,13 @@ def write(
             "horizon": HORIZON,
             "execute": 4,
             "max_steps": max_steps,
+            **timing,
         },
         "state": channels,
-        "action": {"kind": "absolute", **channels},
+        "action": {"kind": "absolute", **channels, **action},
         "cameras": [camera],
-        "graphs": {name: f"{name}.onnx" for name in ("encode", "remember", "denoise")},
+        "graphs": {name: f"{name}.onnx" for name in graphs},
+        **tables,
         "memory": [
             {"kind": "carry", "input": "count", "output": "steps"},
             {"kind": "cache", "input": "rows", "output": "row"},

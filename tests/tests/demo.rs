@@ -2,11 +2,22 @@
 
 use tactus_tests::{Lab, count, repository};
 
+const POLICIES: [&str; 2] = ["recat", "memoact"];
+
 #[test]
-fn demo_succeeds_in_real_time_and_replays_exactly() {
+fn recat_demo_succeeds_in_real_time_and_replays_exactly() {
+    demo_succeeds_and_replays("");
+}
+
+#[test]
+fn memoact_demo_succeeds_in_real_time_and_replays_exactly() {
+    demo_succeeds_and_replays("--policy memoact");
+}
+
+fn demo_succeeds_and_replays(options: &str) {
     let lab = Lab::default();
     let run = lab.tactus(&format!(
-        "demo --episodes 2 --record out --listen {}",
+        "demo --episodes 2 --record out --listen {} {options}",
         Lab::ENDPOINT
     ));
     assert!(
@@ -26,21 +37,27 @@ fn demo_succeeds_in_real_time_and_replays_exactly() {
     }
 }
 
-#[test]
-fn policy_recalls_on_unseen_seeds() {
-    let eval = Lab::default()
-        .tactus("eval --task recall --episodes 50 --seed 0")
-        .ok();
-    assert!(count(&eval["successes"]) >= 45, "{eval}");
+fn successes_in_50(options: &str) -> u64 {
+    let line = format!("eval --task recall --episodes 50 --seed 0 {options}");
+    let eval = Lab::default().tactus(&line).ok();
+    assert_eq!(eval["episodes"], 50);
+    count(&eval["successes"])
 }
 
 #[test]
-fn policy_fails_without_memory() {
-    let eval = Lab::default()
-        .tactus("eval --task recall --episodes 50 --seed 0 --memory off")
-        .ok();
-    assert_eq!(eval["episodes"], 50);
-    assert!(count(&eval["successes"]) <= 20, "{eval}");
+fn policies_recall_on_unseen_seeds() {
+    for policy in POLICIES {
+        let successes = successes_in_50(&format!("--policy {policy}"));
+        assert!(successes >= 45, "{policy}: {successes}");
+    }
+}
+
+#[test]
+fn policies_fail_without_memory() {
+    for policy in POLICIES {
+        let successes = successes_in_50(&format!("--policy {policy} --memory off"));
+        assert!(successes <= 20, "{policy}: {successes}");
+    }
 }
 
 #[test]
@@ -69,13 +86,12 @@ fn expert_succeeds_through_the_servo() {
 }
 
 #[test]
-fn demo_bundle_is_at_most_3_mb() {
-    let files = repository()
-        .join("models/demo/recat-recall")
-        .read_dir()
-        .unwrap();
-    let bytes: u64 = files
-        .map(|file| file.unwrap().metadata().unwrap().len())
-        .sum();
-    assert!(bytes <= 3_000_000, "{bytes}");
+fn each_demo_bundle_is_at_most_3_mb() {
+    for policy in POLICIES {
+        let folder = repository().join(format!("models/demo/{policy}-recall"));
+        let bytes: u64 = (folder.read_dir().unwrap())
+            .map(|file| file.unwrap().metadata().unwrap().len())
+            .sum();
+        assert!(bytes <= 3_000_000, "{policy}: {bytes}");
+    }
 }

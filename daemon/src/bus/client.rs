@@ -13,7 +13,8 @@ use crate::control::supervisor::State;
 use crate::messages::{Answer, Command, Status};
 use crate::rig::is_name;
 
-const QUERY_PATIENCE: Duration = Duration::from_secs(6);
+/// How much longer than the daemon a client waits for an answer.
+const GRACE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
@@ -28,6 +29,7 @@ async fn query<T: DeserializeOwned>(
     key: &str,
     payload: &str,
 ) -> Result<Option<T>> {
+    let name = key.rsplit('/').next().unwrap_or_default();
     let replies = (session
         .get(key)
         .payload(payload)
@@ -35,7 +37,7 @@ async fn query<T: DeserializeOwned>(
         .express(true))
     .target(QueryTarget::All)
     .consolidation(ConsolidationMode::None)
-    .timeout(QUERY_PATIENCE)
+    .timeout(Command::patience(name) + GRACE)
     .await
     .map_err(zenoh_error)?;
 

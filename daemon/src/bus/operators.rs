@@ -1,7 +1,6 @@
 //! The daemon's end of the operator interface: commands by put or by query, and status queries.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
 use crossbeam::channel::Sender;
@@ -16,8 +15,6 @@ use super::streams::NewestStatus;
 use super::{Keys, zenoh_error};
 use crate::messages::{Answer, Command};
 use crate::runners::arm::Gate;
-
-const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A command on its way to the tick thread.
 pub struct Request {
@@ -74,8 +71,9 @@ impl Desk {
             format!("{}{name}", self.command_prefix),
             self.status.clone(),
         );
+        let patience = Command::patience(name);
         self.runtime.spawn(async move {
-            let answer = tokio::time::timeout(ANSWER_PATIENCE, answered.recv()).await;
+            let answer = tokio::time::timeout(patience, answered.recv()).await;
             let answer = answer.ok().flatten().unwrap_or_else(|| Answer {
                 accepted: stop,
                 reason: (!stop).then(|| "the control loop is busy; try again".into()),

@@ -10,9 +10,9 @@ use super::output::{Output, headline, progress, shell_word};
 use super::run::interrupted;
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
-use crate::config::{Config, DEFAULT_ENDPOINT, RecordingConfig};
+use crate::config::{DEFAULT_ENDPOINT, RecordingConfig};
 use crate::control::supervisor::State;
-use crate::messages::{Command, Outcome, Status};
+use crate::messages::{Command, Outcome, StartOptions, Status};
 use crate::onnx_runtime;
 use crate::recording::Session;
 use crate::rig::Rig;
@@ -101,10 +101,10 @@ impl Operator {
     async fn run_episodes(&mut self, trial: &Trial) -> Result<()> {
         for (episode, seed) in trial.episodes() {
             let home = (episode > 1).then_some(Command::Home { pose: None });
-            for command in home
-                .into_iter()
-                .chain([Command::Start { seed: Some(seed) }])
-            {
+            for command in home.into_iter().chain([Command::Start(StartOptions {
+                seed: Some(seed),
+                ..StartOptions::default()
+            })]) {
                 if self.client.status().await?.stops > 0 || self.carry_out(command).await?.stops > 0
                 {
                     return Ok(());
@@ -150,8 +150,7 @@ fn epilogue(outcomes: &[Outcome]) -> String {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<()> {
-    let bundle = args.policy.open(args.trial.task)?;
-    let mut config = Config::simulator_for(args.trial.task, &bundle);
+    let (bundle, mut config) = args.policy.open(&args.trial)?;
     config.zenoh.listen = vec![args.listen.clone()];
     let (robot, rig) = (config.robot.clone(), Rig::new(config)?);
 

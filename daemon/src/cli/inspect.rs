@@ -83,12 +83,18 @@ pub fn verify(args: VerifyArgs, output: &Output) -> Result<()> {
     let mut report = json!(parity);
     report["name"] = json!(bundle.manifest.name);
     report["hash"] = json!(bundle.hash);
-    let text = format!(
+    let mut text = format!(
         "{} matches PyTorch over {} steps and {} plans\n\
          actions within {:.1e} (limit {ACTION_TOLERANCE:.0e}), \
          features within {:.1e} (limit {FEATURE_TOLERANCE:.0e})",
         bundle.manifest.name, parity.steps, parity.plans, parity.action_error, parity.feature_error
     );
+    if parity.merges > 0 {
+        text += &format!(
+            "\n{} merges, {} of them near-ties",
+            parity.merges, parity.near_ties
+        );
+    }
     output.result(&report, text)
 }
 

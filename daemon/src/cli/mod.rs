@@ -17,7 +17,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::output::Output;
 use crate::config::ConfigError;
-use crate::messages::Command;
+use crate::messages::{Command, StartOptions};
 use crate::onnx_runtime;
 
 /// `EX_CONFIG` of sysexits.h.
@@ -50,6 +50,10 @@ enum Action {
         /// Seeds the policy's noise and the simulator's scene [default: random]
         #[arg(long)]
         seed: Option<u64>,
+        /// What the policy is to do [default: the rig's policy.instruction]
+        #[arg(long, value_name = "TEXT")]
+        instruction: Option<String>,
+
         #[command(flatten)]
         target: operate::Target,
     },
@@ -64,6 +68,8 @@ enum Action {
     },
     /// Clear a latched fault, without moving
     Recover(operate::Target),
+    /// Swap the idle daemon's bundle for another
+    Load(operate::LoadArgs),
     /// Show what the daemon is doing
     Status(operate::Target),
     /// Score a policy on the simulator in lock-step, as fast as it goes
@@ -133,7 +139,18 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Run(args) => block_on(run::run(args)),
         Action::Check(args) => block_on(check::check(args, output)),
         Action::Devices => check::devices(output),
-        Action::Start { seed, target } => operate(target, Some(Command::Start { seed })),
+        Action::Start {
+            seed,
+            instruction,
+            target,
+        } => operate(
+            target,
+            Some(Command::Start(StartOptions { seed, instruction })),
+        ),
+        Action::Load(args) => {
+            let source = args.source()?;
+            operate(args.target, Some(Command::Load(source)))
+        }
         Action::Stop(target) => operate(target, Some(Command::Stop)),
         Action::Home { pose, target } => operate(target, Some(Command::Home { pose })),
         Action::Recover(target) => operate(target, Some(Command::Recover)),

@@ -1,6 +1,8 @@
-//! The operator's commands: start, stop, home, recover and status.
+//! The operator's commands: start, stop, home, recover, load and status.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
 
 use super::output::{Output, headline, shell_word};
 use super::run::interrupted;
@@ -8,7 +10,7 @@ use crate::bus::Client;
 use crate::config::DEFAULT_ENDPOINT;
 use crate::control::homing::arrived;
 use crate::control::supervisor::State;
-use crate::messages::{Command, Status};
+use crate::messages::{BundleSource, Command, StartOptions, Status};
 use crate::rig::HOME;
 
 #[derive(clap::Args)]
@@ -22,6 +24,35 @@ pub struct Target {
     robot: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub struct LoadArgs {
+    /// The bundle's folder, which the daemon must be able to read
+    #[arg(required_unless_present = "demo")]
+    bundle: Option<PathBuf>,
+
+    /// A built-in bundle instead, such as memoact-recall
+    #[arg(long, value_name = "NAME", conflicts_with = "bundle")]
+    demo: Option<String>,
+
+    #[command(flatten)]
+    pub target: Target,
+}
+
+impl LoadArgs {
+    pub fn source(&self) -> Result<BundleSource> {
+        let Some(folder) = &self.bundle else {
+            return Ok(BundleSource::Demo(self.demo.clone().unwrap_or_default()));
+        };
+        let folder = std::path::absolute(folder)?;
+        ensure!(
+            folder.to_str().is_some(),
+            "{}: the path is not UTF-8",
+            folder.display()
+        );
+        Ok(BundleSource::Bundle(folder))
+    }
+}
+
 fn describe(status: &Status) -> String {
     let mut lines = vec![match &status.reason {
         Some(reason) => format!("{}: {} ({reason})", status.robot, status.state),
@@ -29,9 +60,19 @@ fn describe(status: &Status) -> String {
     }];
 
     lines.push(format!(
-        "policy {} on {} at {} Hz, delay_ticks {}",
-        status.policy, status.backend, status.rate_hz, status.delay_ticks
+        "policy {} on {} at {} Hz, cadence {}, delay_ticks {}",
+        status.policy,
+        status.backend,
+        status.rate_hz,
+        status.pacing.cadence,
+        status.pacing.delay_ticks
     ));
+    lines.extend(
+        status
+            .loading
+            .iter()
+            .map(|source| format!("loading {source}")),
+    );
     if status.dry_run {
         lines.push("dry run: no command is sent".into());
     }
@@ -40,6 +81,8 @@ fn describe(status: &Status) -> String {
     }
     if status.state == State::Running {
         lines.push(format!("episode {}, tick {}", status.episode, status.tick));
+        let followed = status.instruction.iter().filter(|_| status.reads_language);
+        lines.extend(followed.map(|text| format!("instruction: {text:?}")));
     } else if let Some(outcome) = &status.last_episode {
         lines.push(headline(outcome));
         lines.extend(
@@ -60,7 +103,7 @@ pub async fn run(target: Target, command: Option<Command>, output: &Output) -> R
     let status = match command.clone() {
         None => client.status().await?,
         Some(Command::Stop) => client.stop().await?,
-        Some(start @ Command::Start { .. }) => client.send(start).await?,
+        Some(command @ (Command::Start(_) | Command::Load(_))) => client.send(command).await?,
         Some(command) => {
             // Whoever interrupts a command that is moving the arm means the arm too.
             let interrupted = interrupted()?;
@@ -80,6 +123,13 @@ pub async fn run(target: Target, command: Option<Command>, output: &Output) -> R
         }
         Some(Command::Recover) if status.state == State::Fault => {
             bail!("the fault is back: {reason}")
+        }
+        Some(Command::Start(StartOptions {
+            instruction: Some(_),
+            ..
+        })) if !status.reads_language => {
+            tracing::warn!("this policy reads no language, so the instruction is only recorded");
+            Ok(())
         }
         _ => Ok(()),
     }

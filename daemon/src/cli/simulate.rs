@@ -10,7 +10,7 @@ use tactus_models::{Bundle, CameraSpec, Policy, Threads};
 
 use super::output::{Output, headline, shell_word};
 use crate::config::Config;
-use crate::control::budget::check_delay;
+use crate::control::budget::{Cadence, Pacing};
 use crate::messages::Outcome;
 use crate::onnx_runtime;
 use crate::recording::{Header, Session};
@@ -24,18 +24,23 @@ const EXPERT_MAX_STEPS: u32 = 450;
 #[derive(Clone, Copy, ValueEnum)]
 enum Family {
     Recat,
+    Memoact,
 }
 
 #[derive(clap::Args)]
-#[group(multiple = false)]
+
 pub struct PolicyChoice {
     /// A built-in policy [default: recat]
     #[arg(long)]
     policy: Option<Family>,
 
     /// A bundle's folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", conflicts_with = "policy")]
     bundle: Option<PathBuf>,
+
+    /// How plans fit between ticks [default: beat, if the bundle's horizon allows]
+    #[arg(long)]
+    cadence: Option<Cadence>,
 }
 
 #[derive(clap::Args)]
@@ -43,6 +48,10 @@ pub struct Trial {
     /// The simulator's task
     #[arg(long, default_value_t)]
     pub task: Task,
+
+    /// What the policy is to do [default: the task's own instruction]
+    #[arg(long, value_name = "TEXT")]
+    instruction: Option<String>,
 
     /// How many episodes to run
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -107,11 +116,19 @@ fn parse_size(text: &str) -> Result<[u32; 2], &'static str> {
 }
 
 impl PolicyChoice {
-    pub fn open(&self, task: Task) -> Result<Bundle> {
-        Ok(match (&self.bundle, self.policy) {
+    /// The bundle, and the simulator's rig for it.
+    pub fn open(&self, trial: &Trial) -> Result<(Bundle, Config)> {
+        let task = trial.task;
+        let bundle = match (&self.bundle, self.policy) {
             (Some(folder), _) => Bundle::open(folder)?,
             (None, None | Some(Family::Recat)) => Bundle::built_in(&format!("recat-{task}"))?,
-        })
+            (None, Some(Family::Memoact)) => Bundle::built_in(&format!("memoact-{task}"))?,
+        };
+
+        let mut config = Config::simulator_for(task, &bundle);
+        config.policy.cadence = self.cadence;
+        config.policy.instruction.clone_from(&trial.instruction);
+        Ok((bundle, config))
     }
 }
 
@@ -140,25 +157,21 @@ fn report(output: &Output, outcomes: &[Outcome], session: Option<&Session>) -> R
 }
 
 pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
-    let bundle = args.policy.open(args.trial.task)?;
-    let manifest = &bundle.manifest;
-    let rig = Rig::new(Config::simulator_for(args.trial.task, &bundle))?;
+    let (bundle, config) = args.policy.open(&args.trial)?;
+    let (manifest, rig) = (&bundle.manifest, Rig::new(config)?);
     rig.check_bundle(manifest)?;
-    check_delay(&manifest.timing, args.delay)
+    let pacing = Pacing {
+        cadence: rig.cadence(&manifest.timing)?,
+        delay_ticks: args.delay,
+    };
+    (pacing.cadence.check_delay(&manifest.timing, args.delay))
         .map_err(|problem| anyhow::anyhow!("--delay: {problem}"))?;
 
     let runtime = onnx_runtime::load()?;
     let mut policy = Policy::load(&runtime, &bundle, Threads::default())?;
     let session = args.record.as_deref().map(Session::open).transpose()?;
     let memory = args.memory == Switch::On;
-    let header = policy_header(
-        &rig,
-        &bundle,
-        &runtime,
-        session.as_ref(),
-        args.delay,
-        memory,
-    )?;
+    let header = policy_header(&rig, &bundle, &runtime, session.as_ref(), pacing, memory)?;
     let max_steps = args
         .max_steps
         .unwrap_or(u32::MAX)
@@ -175,7 +188,12 @@ pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
 }
 
 pub fn demonstrate(args: DemonstrateArgs, output: &Output) -> Result<()> {
-    let rig = Rig::new(Config::simulator(args.trial.task))?;
+    let mut config = Config::simulator(args.trial.task);
+    config
+        .policy
+        .instruction
+        .clone_from(&args.trial.instruction);
+    let rig = Rig::new(config)?;
     let cameras = rig.config.cameras.iter().map(|(name, camera)| CameraSpec {
         name: name.clone(),
         source: camera.size,

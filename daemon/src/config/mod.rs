@@ -15,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::sim::Task;
 use tactus_models::{Bundle, Manifest, Threads};
 
+use crate::control::budget::Cadence;
+
 pub const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
 
 /// A mistake in the configuration. Trying again cannot help, and the exit code says so.
@@ -50,6 +52,8 @@ pub struct Config {
 pub struct PolicyConfig {
     pub bundle: Option<PathBuf>,
     pub demo: Option<String>,
+    pub instruction: Option<String>,
+    pub cadence: Option<Cadence>,
     pub delay_ticks: Option<u32>,
     pub tick_threads: Option<usize>,
     pub planner_threads: Option<usize>,

@@ -2,9 +2,11 @@
 
 use tactus_models::Timing;
 
+use super::budget::{Cadence, Pacing};
 use super::{Action, End, LOOKAHEAD, lookahead};
 
-/// The result of a plan. Action `i` belongs to tick `tick + i`, whenever the chunk arrives.
+/// The result of a plan. On the beat, action `i` belongs to tick `tick + i`, whenever the chunk
+/// arrives. If the arm waited for it, the actions count from the tick that adopts it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chunk {
     pub episode: u64,
@@ -12,45 +14,54 @@ pub struct Chunk {
     pub actions: Vec<Action>,
 }
 
-/// What one tick does, besides advancing memory.
+/// What one tick does.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Step {
+    /// The policy's own count of steps. It is the tick's, less the ticks that waited for a plan,
+    /// which have none.
+    pub number: Option<u32>,
     /// The actions of this tick and the next few. Empty while there is no chunk to follow.
     pub actions: Vec<Action>,
+    /// Encode this tick's observation, and advance memory.
+    pub observe: bool,
     /// Start a plan from this tick's features.
     pub plan: bool,
     /// By how many ticks the plan in flight has missed its adoption.
     pub plan_late_by: u32,
 }
 
-/// Ends an episode whose next tick would be past `max_steps`. Memory has no room for more, and
+/// Ends an episode whose next step would be past `max_steps`. Memory has no room for more, and
 /// dropping its oldest step could drop the very cue that the policy must recall.
-pub fn check_length(tick: u32, max_steps: u32) -> Result<(), End> {
-    if tick < max_steps {
+pub fn check_length(steps: u32, max_steps: u32) -> Result<(), End> {
+    if steps < max_steps {
         Ok(())
     } else {
-        Err(End::Finished(format!("reached max_steps, {tick}")))
+        Err(End::Finished(format!("reached max_steps, {steps}")))
     }
 }
 
 pub struct Episode {
     id: u64,
     timing: Timing,
-    delay: u32,
+    pacing: Pacing,
     tick: u32,
+    steps: u32,
+    /// The chunk that the arm follows, dated so that its first action belongs to its `tick`.
     following: Option<Chunk>,
     /// The tick of the one plan in flight, and its chunk once that has arrived.
     in_flight: Option<(u32, Option<Chunk>)>,
+    /// The step from which the next plan is due.
     next_plan: u32,
 }
 
 impl Episode {
-    pub fn new(id: u64, timing: Timing, delay: u32) -> Self {
+    pub fn new(id: u64, timing: Timing, pacing: Pacing) -> Self {
         Self {
             id,
             timing,
-            delay,
+            pacing,
             tick: 0,
+            steps: 0,
             following: None,
             in_flight: None,
             next_plan: 0,
@@ -74,31 +85,43 @@ impl Episode {
     }
 
     pub fn step(&mut self) -> Result<Step, End> {
-        let tick = self.tick;
-
+        // The tick that adopts a chunk still belongs to the step that asked for it.
+        let waiting = self.pacing.cadence == Cadence::Wait && self.in_flight.is_some();
+        let number = (!waiting).then_some(self.steps);
         let plan_late_by = self.adopt()?;
-        let plan = self.in_flight.is_none() && tick >= self.next_plan;
+
+        let observe = number.is_some_and(|number| number.is_multiple_of(self.timing.stride));
+        let plan = observe && self.in_flight.is_none() && self.steps >= self.next_plan;
         if plan {
-            self.in_flight = Some((tick, None));
-            self.next_plan = tick + self.timing.execute;
+            self.in_flight = Some((self.tick, None));
+            self.next_plan = self.steps + self.timing.execute;
         }
 
-        let actions = self.following.iter().flat_map(|chunk| {
-            let past = (tick - chunk.tick) as usize;
-            chunk
-                .actions
-                .iter()
-                .skip(past)
-                .take(lookahead(self.timing.rate_hz))
-        });
-        let actions = actions.cloned().collect();
-
+        let actions = self.actions();
         self.tick += 1;
+        self.steps += u32::from(!waiting);
         Ok(Step {
+            number,
             actions,
+            observe,
             plan,
             plan_late_by,
         })
+    }
+
+    fn actions(&self) -> Vec<Action> {
+        let Some(chunk) = &self.following else {
+            return Vec::new();
+        };
+        let first = (self.tick - chunk.tick) as usize;
+        let rows = first..first + lookahead(self.timing.rate_hz);
+
+        // An arm that waits holds the last executed action until it has the next chunk.
+        let last = match self.pacing.cadence {
+            Cadence::Beat => usize::MAX,
+            Cadence::Wait => self.timing.execute as usize - 1,
+        };
+        (rows.filter_map(|row| chunk.actions.get(row.min(last)).cloned())).collect()
     }
 
     /// Adopts the chunk in flight if its time has come. Returns the ticks that it is overdue.
@@ -106,21 +129,12 @@ impl Episode {
         let Some((planned, slot)) = &mut self.in_flight else {
             return Ok(0);
         };
-        let age = self.tick - *planned;
-        if age < self.delay {
+        let (planned, age) = (*planned, self.tick - *planned);
+        if age < self.pacing.delay_ticks {
             return Ok(0);
         }
-
-        let Some(chunk) = slot.take() else {
-            let late_by = age + 1 - self.delay;
-            if age + LOOKAHEAD < self.timing.horizon {
-                return Ok(late_by);
-            }
-            return Err(End::Fault(format!(
-                "the plan from tick {planned} is {late_by} ticks late, so too little of its {} \
-                 actions is left to use; free the CPU, or see `tactus bench`",
-                self.timing.horizon
-            )));
+        let Some(mut chunk) = slot.take() else {
+            return self.overdue(planned, age);
         };
 
         if !chunk.actions.iter().flatten().all(|x| x.is_finite()) {
@@ -128,9 +142,31 @@ impl Episode {
                 "the plan from tick {planned} holds an action that is not a finite number"
             )));
         }
+        if self.pacing.cadence == Cadence::Wait {
+            chunk.tick = self.tick;
+        }
         self.following = Some(chunk);
         self.in_flight = None;
         Ok(0)
+    }
+
+    fn overdue(&self, planned: u32, age: u32) -> Result<u32, End> {
+        let late_by = age + 1 - self.pacing.delay_ticks;
+        let problem = match self.pacing.cadence {
+            Cadence::Beat if age + LOOKAHEAD < self.timing.horizon => return Ok(late_by),
+            Cadence::Wait if age < Cadence::Wait.longest_delay(&self.timing) => return Ok(0),
+            Cadence::Beat => format!(
+                "is {late_by} ticks late, so too little of its {} actions is left to use",
+                self.timing.horizon
+            ),
+            Cadence::Wait => format!(
+                "has not come in {:.0} s",
+                f64::from(age) * self.timing.period()
+            ),
+        };
+        Err(End::Fault(format!(
+            "the plan from tick {planned} {problem}; free the CPU, or see `tactus bench`"
+        )))
     }
 }
 
@@ -145,6 +181,22 @@ mod tests {
         horizon: 16,
         execute: 4,
         max_steps: 60,
+        stride: 1,
+        past: 0,
+        measures_time: false,
+    };
+
+    fn beat(delay_ticks: u32) -> Pacing {
+        let cadence = Cadence::Beat;
+        Pacing {
+            cadence,
+            delay_ticks,
+        }
+    }
+
+    const WAIT: Pacing = Pacing {
+        cadence: Cadence::Wait,
+        delay_ticks: 1,
     };
 
     /// Each action is the tick it belongs to and the tick it was planned at.
@@ -158,16 +210,20 @@ mod tests {
         }
     }
 
-    /// Runs an episode whose nth plan arrives `takes(n)` ticks after it starts.
     fn run(delay: u32, takes: impl Fn(usize) -> u32) -> (Vec<Step>, End) {
-        let mut episode = Episode::new(1, TIMING, delay);
+        run_with(TIMING, beat(delay), takes)
+    }
+
+    /// Runs an episode whose nth plan arrives `takes(n)` ticks after it starts.
+    fn run_with(timing: Timing, pacing: Pacing, takes: impl Fn(usize) -> u32) -> (Vec<Step>, End) {
+        let mut episode = Episode::new(1, timing, pacing);
         let (mut steps, mut plans, mut pending) = (Vec::new(), 0, None);
         loop {
             let tick = episode.tick();
             if let Some((_, planned)) = pending.take_if(|(arrives, _)| *arrives == tick) {
                 assert!(episode.deliver(&chunk(1, planned)));
             }
-            match check_length(tick, TIMING.max_steps).and_then(|()| episode.step()) {
+            match check_length(episode.steps, timing.max_steps).and_then(|()| episode.step()) {
                 Err(end) => return (steps, end),
                 Ok(step) => {
                     if step.plan {
@@ -221,7 +277,7 @@ mod tests {
 
     #[test]
     fn chunk_of_another_episode_or_plan_is_not_taken() {
-        let mut episode = Episode::new(2, TIMING, 1);
+        let mut episode = Episode::new(2, TIMING, beat(1));
         episode.step().unwrap();
 
         assert!(!episode.deliver(&chunk(1, 0)));
@@ -231,7 +287,7 @@ mod tests {
 
     #[test]
     fn chunk_with_nan_is_a_fault_before_any_of_it_is_sent() {
-        let mut episode = Episode::new(1, TIMING, 1);
+        let mut episode = Episode::new(1, TIMING, beat(1));
         episode.step().unwrap();
         let mut bad = chunk(1, 0);
         bad.actions[15][0] = f64::NAN;
@@ -240,11 +296,72 @@ mod tests {
         assert!(matches!(episode.step(), Err(End::Fault(why)) if why.contains("finite")));
     }
 
+    #[test]
+    fn late_plan_shifts_no_step_of_a_strided_memory_and_plans_start_only_on_those_steps() {
+        let timing = Timing {
+            stride: 4,
+            ..TIMING
+        };
+        let (steps, _) = run_with(timing, beat(1), |plan| if plan == 1 { 5 } else { 1 });
+        let ticks = |wanted: fn(&Step) -> bool| -> Vec<_> {
+            (0..20).filter(|&tick| wanted(&steps[tick])).collect()
+        };
+
+        assert_eq!(ticks(|step| step.observe), [0, 4, 8, 12, 16]);
+        assert_eq!(ticks(|step| step.plan), [0, 4, 12, 16]);
+    }
+
+    #[test]
+    fn waiting_arm_runs_each_chunk_from_its_start_and_holds_its_last_executed_action() {
+        let (steps, _) = run_with(TIMING, WAIT, |_| 2);
+        let sent = |tick: usize| -> Vec<_> { steps[tick].actions.iter().map(|a| a[0]).collect() };
+
+        assert!(sent(0).is_empty() && sent(1).is_empty());
+        assert_eq!([sent(2), sent(4)], [[0.0, 1.0, 2.0], [2.0, 3.0, 3.0]]);
+        assert_eq!([sent(6), sent(7)], [[3.0; 3]; 2]);
+        assert_eq!(sent(8), [6.0, 7.0, 8.0]);
+
+        let numbers: Vec<_> = steps[..8].iter().map(|step| step.number).collect();
+        assert_eq!(
+            numbers,
+            [
+                Some(0),
+                None,
+                None,
+                Some(1),
+                Some(2),
+                Some(3),
+                Some(4),
+                None
+            ]
+        );
+    }
+
+    #[test]
+    fn arm_does_not_wait_for_ever() {
+        let (steps, end) = run_with(TIMING, WAIT, |_| 1000);
+
+        assert!(matches!(&end, End::Fault(why) if why.contains("has not come in 30 s")));
+        assert_eq!(steps.len(), 450);
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: proptest::test_runner::RngSeed::Fixed(1),
             ..ProptestConfig::default()
         })]
+
+                #[test]
+        fn policy_that_waits_takes_the_same_steps_however_long_its_plans_take(
+            takes in prop::collection::vec(1..40_u32, 20),
+        ) {
+            let (steps, _) = run_with(TIMING, WAIT, |plan| takes[plan]);
+            let taken = steps.iter().filter(|step| step.observe);
+            let expected = (0..60).map(|number| (Some(number), number % 4 == 0));
+
+            prop_assert!(taken.map(|step| (step.number, step.plan)).eq(expected));
+            prop_assert!(steps.iter().all(|step| step.plan_late_by == 0));
+        }
 
         #[test]
         fn no_action_is_ever_shifted_in_time(

@@ -58,11 +58,11 @@ pub struct FrameHistory<F> {
 }
 
 impl<F> FrameHistory<F> {
-    pub fn new(fps: f64, tick_period: f64) -> Self {
+    pub fn new(fps: f64) -> Self {
         Self {
             frames: VecDeque::new(),
             frame_period: 1.0 / fps,
-            tick_period,
+            tick_period: 0.0,
             phase: 0.0,
             last: None,
         }
@@ -92,7 +92,8 @@ impl<F> FrameHistory<F> {
 
     /// Aims each tick at this camera's own phase. Otherwise a camera half a frame off the grid
     /// would be picked now early and now late, as its stamps jitter.
-    pub fn begin(&mut self, start: Stamp) {
+    pub fn begin(&mut self, start: Stamp, tick_period: f64) {
+        self.tick_period = tick_period;
         let offset = self.newest().map_or(0.0, |newest| newest.since(start));
         self.phase = offset - (offset / self.frame_period).round() * self.frame_period;
         self.last = None;
@@ -147,7 +148,7 @@ mod tests {
 
     /// For each tick, the number of its frame and whether it was reused, until the camera is stale.
     fn watch(ticks: u32, captured: impl Fn(u32) -> Option<f64>) -> Vec<(u32, bool)> {
-        let mut history = FrameHistory::new(30.0, TICK);
+        let mut history = FrameHistory::new(30.0);
         let (mut taken, mut next) = (Vec::new(), 0);
         for tick in 0..ticks {
             let instant = at(f64::from(tick) * TICK);
@@ -156,7 +157,7 @@ mod tests {
                 captured(next).inspect(|&time| history.push(now, at(time), next));
                 next += 1;
                 if next == 1 {
-                    history.begin(at(0.0));
+                    history.begin(at(0.0), TICK);
                 }
             }
 
@@ -211,7 +212,7 @@ mod tests {
 
     #[test]
     fn tick_waits_for_a_frame_that_may_still_come() {
-        let mut history = FrameHistory::new(30.0, TICK);
+        let mut history = FrameHistory::new(30.0);
         history.push(at(0.0), at(0.0), ());
 
         assert_eq!(history.choose(at(TICK), 0.1), Choice::Wait);

@@ -1,8 +1,10 @@
 //! What travels over Zenoh and into recordings.
 
+mod command;
 mod joint_command;
-mod operator;
 pub mod ros;
+mod status;
 
+pub use command::{BundleSource, Command, StartOptions};
 pub use joint_command::{CommandTag, JointCommand};
-pub use operator::{Answer, Command, Outcome, ServoState, Status};
+pub use status::{Answer, Outcome, ServoState, Status};

@@ -17,9 +17,10 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::sim::Task;
-use tactus_models::CameraSpec;
+use tactus_models::{CameraSpec, Consolidation};
 
 use crate::control::Action;
+use crate::control::budget::Pacing;
 use crate::control::episode::Chunk;
 use crate::control::joints::JointSample;
 use crate::rig::Joint;
@@ -30,6 +31,8 @@ const FORMAT: u32 = 1;
 const HEADER_RECORD: &str = "tactus.header";
 const OUTCOME_RECORD: &str = "tactus.outcome";
 const JSON_KEY: &str = "json";
+
+const CONSOLIDATION_EVENT: &str = "consolidation";
 
 mod topic {
     pub const CAMERA: &str = "/camera/";
@@ -51,6 +54,8 @@ pub struct Header {
     pub episode: u64,
     pub seed: u64,
     pub task: Option<Task>,
+    pub instruction: Option<String>,
+
     pub rate_hz: f64,
     /// Below 1 if the limits were tightened for a first run.
     pub speed_scale: f64,
@@ -72,7 +77,9 @@ pub struct PolicyHeader {
     pub hash: String,
     /// The bundle's folder: absolute, or relative to the recording's folder.
     pub bundle: PathBuf,
-    pub delay_ticks: u32,
+    #[serde(flatten)]
+    pub pacing: Pacing,
+
     /// False if memory was cleared on every tick.
     pub memory: bool,
     pub platform: Platform,
@@ -113,8 +120,11 @@ pub struct Response {
     pub proposed: Option<Action>,
     pub sent: Vec<Action>,
     pub plan_late_by: u32,
+    /// The tick only waited for a plan, and was no step of the policy.
+    pub waited: bool,
     pub features: Vec<f32>,
     pub memory: Option<Vec<f32>>,
+    pub consolidations: Vec<Consolidation>,
     pub events: Vec<serde_json::Value>,
 }
 
@@ -146,6 +156,7 @@ impl Header {
             episode: 0,
             seed: 0,
             task: rig.task(),
+            instruction: rig.instruction(),
             speed_scale: rig.config.safety.speed_scale,
             dry_run: rig.config.safety.dry_run,
             rate_hz,

@@ -10,7 +10,7 @@ use mcap::records::{Metadata, Record};
 use mcap::sans_io::{LinearReadEvent, LinearReader, LinearReaderOptions};
 use tactus_drivers::clock::Stamp;
 
-use super::{FORMAT, HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, topic};
+use super::{CONSOLIDATION_EVENT, FORMAT, HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, topic};
 use super::{Observation, Picture, Response};
 use crate::control::episode::Chunk;
 use crate::messages::Outcome;
@@ -145,9 +145,14 @@ impl Reader {
                 response.sent = JointTrajectory::from_cdr(data)?.into_actions()
             }
             topic::MEMORY => response.memory = Some(ros::Memory::from_cdr(data)?.values),
-            topic::EVENTS => response
-                .events
-                .push(ros::Text::from_cdr(data)?.data.parse()?),
+            topic::EVENTS => {
+                let event: serde_json::Value = ros::Text::from_cdr(data)?.data.parse()?;
+                if event["event"] == CONSOLIDATION_EVENT {
+                    response.consolidations.push(serde_json::from_value(event)?);
+                } else {
+                    response.events.push(event);
+                }
+            }
             topic::PLAN => {
                 let plan = ros::Plan::from_cdr(data)?;
                 let actions = plan.actions.chunks(plan.joint_names.len().max(1));

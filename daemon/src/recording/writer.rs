@@ -12,7 +12,9 @@ use serde::Serialize;
 use serde_json::json;
 use tactus_drivers::clock::Stamp;
 
-use super::{HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, TickRecord, topic};
+use super::{
+    CONSOLIDATION_EVENT, HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, TickRecord, topic,
+};
 use crate::messages::Outcome;
 use crate::messages::ros::{self, JointState, JointTrajectory, Message};
 
@@ -176,6 +178,11 @@ impl Writer {
         if let Some(values) = response.memory {
             let header = stamped.clone();
             out.message(topic::MEMORY, &ros::Memory { header, values })?;
+        }
+        for consolidation in response.consolidations {
+            let mut event = json!(consolidation);
+            event["event"] = CONSOLIDATION_EVENT.into();
+            out.event(&event)?;
         }
         response
             .events

@@ -1,12 +1,24 @@
 //! Refuses a bundle that was trained on other joints, units or cameras than the rig has.
 
-use tactus_models::{Channels, Manifest};
+use tactus_models::{Channels, Manifest, Timing};
 
 use super::Rig;
 use super::section::{Checked, Section};
-use crate::control::budget::{check_delay, longest_delay};
+use crate::config::ConfigError;
+use crate::control::budget::Cadence;
 
 impl Rig {
+    pub fn cadence(&self, timing: &Timing) -> Result<Cadence, ConfigError> {
+        Cadence::choose(timing, self.config.policy.cadence)
+            .map_err(|problem| self.config.error("policy.cadence", problem))
+    }
+
+    /// The instruction of an episode that is started without one.
+    pub fn instruction(&self) -> Option<String> {
+        let of_task = || Some(self.task()?.instruction().into());
+        self.config.policy.instruction.clone().or_else(of_task)
+    }
+
     /// Joints and cameras match by name, in any order.
     pub fn check_bundle(&self, manifest: &Manifest) -> Checked {
         let top = Section::top(&self.config);
@@ -18,10 +30,9 @@ impl Rig {
             top.require(manifest.action.names.contains(&name), "arms", problem)?;
         }
 
-        let problem = "the bundle's timing.execute must be at least 3 below its timing.horizon";
-        top.require(longest_delay(&manifest.timing) > 0, "policy", problem)?;
+        let cadence = self.cadence(&manifest.timing)?;
         if let Some(delay) = self.config.policy.delay_ticks {
-            check_delay(&manifest.timing, delay)
+            (cadence.check_delay(&manifest.timing, delay))
                 .map_err(|problem| top.error("policy.delay_ticks", problem))?;
         }
 

@@ -151,7 +151,7 @@ fn run(
 
     let end = loop {
         let tick = tally.ticks();
-        let observed = (check_length(tick, max_steps).and_then(|()| world.observe(tick)))
+        let observed = (check_length(tally.steps(), max_steps).and_then(|()| world.observe(tick)))
             .and_then(|observation| decided(&world.scene.verdict()).map_or(Ok(observation), Err));
         let observation = match observed {
             Ok(observation) => observation,

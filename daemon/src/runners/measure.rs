@@ -17,7 +17,8 @@ pub struct Stages {
     pub plan: Timings,
 }
 
-/// Runs ticks for as long as `go_on(ticks so far)` says, on frames of noise.
+/// Runs ticks for as long as `go_on(ticks so far)` says, on frames of noise. Ticks on which the
+/// policy does not look are passed over.
 pub fn measure(
     policy: &mut Policy,
     manifest: &Manifest,
@@ -38,8 +39,10 @@ pub fn measure(
     }
 
     let mut stages = Stages::default();
-    for tick in (0..).take_while(|&tick| go_on(tick)) {
-        if tick.is_multiple_of(manifest.timing.max_steps) {
+    let timing = &manifest.timing;
+    let looks = (0..).step_by(timing.stride as usize);
+    for tick in looks.take_while(|&tick| go_on(tick)) {
+        if tick.is_multiple_of(timing.max_steps.next_multiple_of(timing.stride)) {
             observer.reset();
         }
 
@@ -50,12 +53,13 @@ pub fn measure(
         let prepared = Instant::now();
         observer.encode(&images, &manifest.state.offset)?;
         let encoded = Instant::now();
-        observer.remember()?;
-        let features = observer.features();
+        observer.remember(tick)?;
+        let input = observer.plan_input(&images);
         let remembered = Instant::now();
 
-        if tick.is_multiple_of(manifest.timing.execute) {
-            planner.plan(&features, noise(0, tick, planner.noise_len()))?;
+        if tick.is_multiple_of(timing.execute) {
+            let noise = noise(0, tick, planner.noise_len());
+            planner.plan(&input, &noise, &manifest.action.offset)?;
             stages.plan.record(remembered.elapsed().as_secs_f64());
         }
         stages.prepare.record((prepared - start).as_secs_f64());

@@ -37,7 +37,8 @@ struct Recompute {
 }
 
 impl Recompute {
-    /// Of the recorded outputs, this reads only whether a plan arrived.
+    /// Of the recorded outputs, this reads only whether a plan arrived, and which way a near-tie
+    /// in a merge went.
     fn tick(&mut self, recorded: &RecordedTick) -> Result<Response, End> {
         let job = self.job.take_if(|_| recorded.response.arrived.is_some());
         let arrived = job
@@ -45,6 +46,11 @@ impl Recompute {
             .transpose()?;
 
         let observer = &mut self.policy.observer;
+        for event in &recorded.response.consolidations {
+            if let Some(merge) = event.merged {
+                observer.prefer_merge(&event.memory, merge.place);
+            }
+        }
         let ticked = self
             .stepper
             .tick(observer, &recorded.observation, arrived, |_| ());
@@ -58,6 +64,19 @@ fn compare(ours: &Response, recorded: &Response, tolerance: f64) -> Option<Strin
     let chunk =
         |response: &Response| (response.arrived.as_ref()).map(|chunk| chunk.actions.concat());
     let memory = |response: &Response| response.memory.clone().unwrap_or_default();
+    let banks = |response: &Response| -> Vec<_> {
+        (response
+            .consolidations
+            .iter()
+            .map(|event| event.long.clone()))
+        .collect()
+    };
+    if banks(ours) != banks(recorded) {
+        let (ours, recorded) = (banks(ours), banks(recorded));
+        return Some(format!(
+            "the long bank covers the ticks {ours:?}, not {recorded:?}"
+        ));
+    }
 
     [
         (

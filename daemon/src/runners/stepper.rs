@@ -1,14 +1,15 @@
 //! One tick of a policy's episode. Live, lock-step and replay all run this and nothing else.
 
 use anyhow::{Context, Result};
-use tactus_models::{Bundle, Manifest, Observer, Planner, Runtime, noise};
+use tactus_models::{Bundle, Manifest, Observer, PlanInput, Planner, Runtime, noise};
 
+use crate::control::budget::Pacing;
 use crate::control::episode::{Chunk, Episode};
 use crate::control::{Action, End};
 use crate::recording::{Header, Observation, Platform, PolicyHeader, Response, Session};
 use crate::rig::Rig;
 
-/// Ticks between the snapshots of memory in a recording.
+/// Steps between the snapshots of memory in a recording.
 const SNAPSHOT_EVERY: u32 = 150;
 
 /// All that the planner needs for one plan.
@@ -16,17 +17,21 @@ const SNAPSHOT_EVERY: u32 = 150;
 pub struct PlanJob {
     pub episode: u64,
     pub tick: u32,
-    pub seed: u64,
-    features: Vec<f32>,
+    seed: u64,
+    /// The policy's step, which unlike the tick does not depend on how long an arm waited.
+    step: u32,
+    input: PlanInput,
+    /// The commanded joints, as measured on this tick.
+    origin: Vec<f64>,
 }
 
 impl PlanJob {
     pub fn run(&self, planner: &mut Planner) -> Result<Chunk, End> {
-        let noise = noise(self.seed, self.tick, planner.noise_len());
+        let noise = noise(self.seed, self.step, planner.noise_len());
         Ok(Chunk {
             episode: self.episode,
             tick: self.tick,
-            actions: planner.plan(&self.features, noise).map_err(model_fault)?,
+            actions: (planner.plan(&self.input, &noise, &self.origin)).map_err(model_fault)?,
         })
     }
 }
@@ -41,7 +46,7 @@ pub fn policy_header(
     bundle: &Bundle,
     runtime: &Runtime,
     session: Option<&Session>,
-    delay_ticks: u32,
+    pacing: Pacing,
     memory: bool,
 ) -> Result<Header> {
     let manifest = &bundle.manifest;
@@ -55,7 +60,7 @@ pub fn policy_header(
             name: manifest.name.clone(),
             hash: bundle.hash.clone(),
             bundle: kept.unwrap_or_default(),
-            delay_ticks,
+            pacing,
             memory,
             platform: Platform::current(runtime),
         }),
@@ -75,12 +80,15 @@ pub struct Stepper {
     id: u64,
     seed: u64,
     memory: bool,
-    /// For each value that the policy reads, its place among the rig's joints.
+    stride: u32,
+    /// For each value that the policy reads, and each that it commands, its place among the
+    /// rig's joints.
     state_order: Vec<usize>,
+    action_order: Vec<usize>,
 }
 
 impl Stepper {
-    /// Memory, chunks and noise all start afresh here, together.
+    /// Memory, instruction, chunks and noise all start afresh here, together.
     pub fn begin(observer: &mut Observer, manifest: &Manifest, header: &Header) -> Result<Self> {
         let policy = header
             .policy
@@ -90,19 +98,17 @@ impl Stepper {
             (header.joints.iter().position(|joint| joint.name == *name))
                 .with_context(|| format!("the robot has no joint `{name}`"))
         };
-        observer.reset();
+        let order = |names: &[String]| names.iter().map(place).collect::<Result<_>>();
+        observer.begin(header.instruction.as_deref())?;
 
         Ok(Self {
-            episode: Episode::new(header.episode, manifest.timing, policy.delay_ticks),
+            episode: Episode::new(header.episode, manifest.timing, policy.pacing),
             id: header.episode,
             seed: header.seed,
             memory: policy.memory,
-            state_order: manifest
-                .state
-                .names
-                .iter()
-                .map(place)
-                .collect::<Result<_>>()?,
+            stride: manifest.timing.stride,
+            state_order: order(&manifest.state.names)?,
+            action_order: order(&manifest.action.names)?,
         })
     }
 
@@ -139,33 +145,43 @@ impl Stepper {
         response.sent = step.actions;
         response.plan_late_by = step.plan_late_by;
 
+        response.waited = step.number.is_none();
+        let Some(number) = step.number else {
+            return Ok(None);
+        };
+
         let images: Vec<_> = observation
             .pictures
             .iter()
             .map(|picture| &picture.rgb)
             .collect();
-        let measured = &observation.joints.measured;
-        let state: Vec<_> = self
-            .state_order
-            .iter()
-            .map(|&joint| measured[joint])
-            .collect();
-        if !self.memory {
-            observer.reset();
+        let measured = |order: &[usize]| -> Vec<_> {
+            (order
+                .iter()
+                .map(|&joint| observation.joints.measured[joint]))
+            .collect()
+        };
+        if step.observe {
+            if !self.memory {
+                observer.reset();
+            }
+            response.consolidations = (observer.encode(&images, &measured(&self.state_order)))
+                .and_then(|()| observer.remember(tick))
+                .map_err(model_fault)?;
+            response.features = observer.features();
         }
-        (observer
-            .encode(&images, &state)
-            .and_then(|()| observer.remember()))
-        .map_err(model_fault)?;
 
-        response.features = observer.features();
-        response.memory = ((tick + 1).is_multiple_of(SNAPSHOT_EVERY))
-            .then(|| observer.snapshot((tick + 1 - SNAPSHOT_EVERY) as usize));
+        response.memory = ((number + 1).is_multiple_of(SNAPSHOT_EVERY)).then(|| {
+            let since = (number + 1 - SNAPSHOT_EVERY).div_ceil(self.stride);
+            observer.snapshot(since as usize)
+        });
         Ok(step.plan.then(|| PlanJob {
             episode: self.id,
             tick,
             seed: self.seed,
-            features: response.features.clone(),
+            step: number,
+            input: observer.plan_input(&images),
+            origin: measured(&self.action_order),
         }))
     }
 }

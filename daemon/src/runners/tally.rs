@@ -40,6 +40,11 @@ impl Tally {
         self.outcome.ticks
     }
 
+    /// The policy's steps: the ticks that did not just wait for a plan.
+    pub fn steps(&self) -> u32 {
+        self.outcome.ticks - self.outcome.waited_ticks
+    }
+
     pub fn add(&mut self, record: &TickRecord) {
         let reused = record
             .observation
@@ -47,6 +52,7 @@ impl Tally {
             .iter()
             .filter(|picture| picture.reused);
         self.outcome.ticks += 1;
+        self.outcome.waited_ticks += u32::from(record.response.waited);
         self.outcome.overruns += u32::from(record.times.lateness > self.period);
         self.outcome.late_plans += u32::from(record.response.plan_late_by == 1);
         self.outcome.reused_frames += reused.count() as u32;
@@ -61,7 +67,7 @@ impl Tally {
 
     /// A task that is still undecided when the episode reaches `max_steps` has failed.
     pub fn finish(self, end: &End, verdict: Option<Verdict>, max_steps: u32) -> Outcome {
-        let timed_out = (self.outcome.ticks == max_steps).then_some(false);
+        let timed_out = (self.steps() == max_steps).then_some(false);
         Outcome {
             success: verdict.and_then(|v| v.result.map(|result| result.is_ok()).or(timed_out)),
             stage: verdict.map(|verdict| verdict.stage.into()),

@@ -26,6 +26,15 @@ pub enum Task {
     Recall,
 }
 
+impl Task {
+    /// What a policy that reads language is told.
+    pub fn instruction(self) -> &'static str {
+        match self {
+            Self::Recall => "move the block to the tray, then put it back on its pad",
+        }
+    }
+}
+
 impl FromStr for Task {
     type Err = serde::de::value::Error;
 

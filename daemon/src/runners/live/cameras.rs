@@ -9,7 +9,6 @@ use crossbeam::channel::{Receiver, bounded};
 use tactus_drivers::arm::DeviceError;
 use tactus_drivers::camera::{Camera, Frame, realsense};
 use tactus_drivers::sim::{SceneHistory, SimCamera};
-use tactus_models::Manifest;
 
 use super::threads::{Priority, Threads};
 use crate::bus::ZenohCamera;
@@ -30,12 +29,12 @@ pub struct Sources {
 }
 
 pub struct Feeds {
-    /// Sightings of the bundle's cameras, each with its place in the manifest.
+    /// Sightings of every camera, each with its place among the rig's.
     pub frames: Receiver<(usize, Sighting)>,
     /// The frames of every camera, by name.
     pub previews: Vec<(String, Tap<Arc<Frame>>)>,
-    /// Milliseconds for which the main camera is to hang, for `sim.inject`.
-    pub stall: Arc<AtomicU16>,
+    /// Milliseconds for which each camera is to hang, for `sim.inject`.
+    pub stalls: Vec<Arc<AtomicU16>>,
 }
 
 fn open(camera: &RigCamera, sources: Sources) -> Result<Box<dyn Camera>> {
@@ -71,37 +70,28 @@ pub fn spawn(
     opened.with_context(|| format!("cannot open cameras.{name}"))
 }
 
-pub fn spawn_all(
-    threads: &mut Threads,
-    rig: &Rig,
-    manifest: &Manifest,
-    sources: &Sources,
-) -> Result<Feeds> {
-    let (sender, frames) = bounded(BACKLOG_FRAMES * manifest.cameras.len());
+pub fn spawn_all(threads: &mut Threads, rig: &Rig, sources: &Sources) -> Result<Feeds> {
+    let (sender, frames) = bounded(BACKLOG_FRAMES * rig.cameras.len());
     let mut feeds = Feeds {
         frames,
         previews: Vec::new(),
-        stall: Arc::default(),
+        stalls: Vec::new(),
     };
 
-    for (name, camera) in &rig.cameras {
-        let place = manifest.cameras.iter().position(|spec| spec.name == *name);
-        let (sender, stall) = (sender.clone(), feeds.stall.clone());
+    for (place, (name, camera)) in rig.cameras.iter().enumerate() {
+        let (sender, stall) = (sender.clone(), Arc::<AtomicU16>::default());
         let (mut preview, previewed) = tap(BACKLOG_FRAMES);
         feeds.previews.push((name.clone(), previewed));
+        feeds.stalls.push(stall.clone());
 
         spawn(threads, (name, camera), sources, move |sighting| {
             if let Ok(frame) = &sighting {
                 preview.try_push(frame.clone());
             }
-            if let Some(place) = place {
-                sender.try_send((place, sighting)).ok();
-            }
-            if place == Some(0) {
-                std::thread::sleep(Duration::from_millis(
-                    stall.swap(0, Ordering::Relaxed).into(),
-                ));
-            }
+            sender.try_send((place, sighting)).ok();
+            std::thread::sleep(Duration::from_millis(
+                stall.swap(0, Ordering::Relaxed).into(),
+            ));
         })?;
     }
     Ok(feeds)

@@ -2,9 +2,11 @@
 //! threads that run it in real time.
 
 mod arms;
+mod brain;
 mod cameras;
 mod control_loop;
 mod homing;
+mod loader;
 mod outlet;
 mod planner;
 mod preflight;
@@ -23,20 +25,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use crossbeam::channel::bounded;
 use tactus_drivers::clock;
-use tactus_models::{Bundle, Policy, Runtime, Timing};
+use tactus_models::{Bundle, Runtime};
 
+use self::brain::Fitted;
 use self::cameras::Sources;
 use self::control_loop::{ControlLoop, Parts};
+use self::loader::Loader;
 use self::outlet::Outlet;
 use self::referee::Referee;
-use self::running::Brain;
-use self::senses::Senses;
+use self::senses::{Gaze, Senses};
 use self::threads::{Priority, Threads};
 use super::arm::{Gate, wire};
-use super::measure::{Stages, measure};
-use super::stepper::policy_header;
 use crate::bus::{self, Keys};
-use crate::control::budget::{Measured, choose_delay};
 
 use crate::messages::Status;
 use crate::recording::{Recorder, Session};
@@ -55,27 +55,6 @@ pub struct Daemon {
     gate: Arc<Gate>,
     threads: Threads,
     control: JoinHandle<Recorder>,
-}
-
-/// Times a few plan cycles, and picks the delay that they need.
-fn calibrate(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<u32> {
-    let timing = &bundle.manifest.timing;
-    let began = Instant::now();
-    let stages = measure(policy, &bundle.manifest, |ticks| {
-        ticks < 5 || (ticks < 50 * timing.execute && began.elapsed().as_secs_f64() < 1.0)
-    })?;
-
-    fit_delay(rig, timing, &stages)
-}
-
-fn fit_delay(rig: &Rig, timing: &Timing, stages: &Stages) -> Result<u32> {
-    // Not the worst case: the loop catches up after a rare slow tick.
-    let measured = Measured {
-        tick: stages.tick.quantile(0.9),
-        plan: stages.plan.quantile(0.9),
-    };
-    choose_delay(timing, measured, rig.config.policy.delay_ticks)
-        .map_err(|problem| rig.config.error("policy", problem).into())
 }
 
 /// Asks for real-time priority and locked memory, and says whether memory is locked.
@@ -110,17 +89,14 @@ impl Daemon {
         session: impl FnOnce() -> Result<Session>,
     ) -> Result<Self> {
         let config = &rig.config;
-        let manifest = &bundle.manifest;
-        rig.check_bundle(manifest)?;
-        let mut policy = Policy::load(runtime, &bundle, config.threads())
-            .map_err(|error| config.error("policy", error.to_string()))?;
-        let delay_ticks = calibrate(&rig, &bundle, &mut policy)?;
+        let fitted = Fitted::new(&rig, bundle, runtime)?;
+        let gaze = Gaze::new(&rig, &fitted.bundle.manifest)?;
 
         let mut threads = Threads::default();
         let memory_locked = claim_privileges(&rig, &mut threads)?;
         let zenoh = bus::listen(&config.zenoh.listen).await?;
         let session = session()?;
-        let header = policy_header(&rig, &bundle, runtime, Some(&session), delay_ticks, true)?;
+        let brain = fitted.wake(&rig, runtime, &session)?;
         let keys = Keys::new(&config.robot);
         let boot = format!("{:016x}", random());
 
@@ -140,7 +116,7 @@ impl Daemon {
             reports.push(for_control);
             published_reports.push(for_bus);
         }
-        let feeds = cameras::spawn_all(&mut threads, &rig, manifest, &sources)?;
+        let feeds = cameras::spawn_all(&mut threads, &rig, &sources)?;
 
         bus::receive_joint_commands(&zenoh, &keys, inlet).await?;
         let (commands, to_publish) = bounded(8);
@@ -151,15 +127,10 @@ impl Daemon {
 
         let (requests, to_handle) = bounded(64);
         let (to_publisher, statuses) = tap(128);
-        let parts = Parts {
-            senses: Senses::new(&rig, manifest, reports, feeds.frames)?,
-            brain: Brain {
-                planner: planner::spawn(&mut threads, policy.planner, config.sim.inject)?,
-                observer: policy.observer,
-                manifest: manifest.clone(),
-                inject: config.sim.inject,
-                camera_stall: feeds.stall,
-            },
+        let mut parts = Parts {
+            senses: Senses::new(&rig, gaze, reports, feeds.frames, feeds.stalls),
+            brain,
+            loader: Loader::spawn(&mut threads, rig.clone(), runtime.clone(), session.clone())?,
             outlet: Outlet::new(&boot, gate.clone(), commands, config.safety.dry_run),
             recorder: Recorder::spawn(session, config.sim.inject.recorder_stall)?,
             referee,
@@ -168,19 +139,18 @@ impl Daemon {
             status: Status {
                 robot: config.robot.clone(),
                 boot,
-                policy: manifest.name.clone(),
+
                 backend: runtime.backend().into(),
-                rate_hz: manifest.timing.rate_hz,
-                delay_ticks,
+
                 real_time_priority: threads.real_time(),
                 memory_locked,
                 dry_run: config.safety.dry_run,
                 speed_scale: config.safety.speed_scale,
                 ..Status::default()
             },
-            header,
             rig: rig.clone(),
         };
+        parts.brain.show_in(&mut parts.status);
 
         let status = bus::publish_status(&zenoh, &keys, statuses, parts.status.clone()).await?;
         bus::publish_joint_states(&zenoh, &keys, rig.joint_names(), published_reports).await?;

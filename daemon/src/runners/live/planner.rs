@@ -7,7 +7,7 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use tactus_models::Planner;
 
 use super::random;
-use super::threads::{Priority, Threads};
+
 use crate::config::Inject;
 use crate::control::End;
 use crate::control::episode::Chunk;
@@ -27,27 +27,32 @@ pub struct PlannerLink {
     results: Receiver<Planned>,
 }
 
-pub fn spawn(threads: &mut Threads, mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
+/// The thread has the caller's priority, which must be the normal one, and ends with its link.
+pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
     let (jobs, queued) = bounded::<PlanJob>(BACKLOG);
     let (done, results) = bounded(BACKLOG);
 
-    threads.spawn("planner", Priority::Normal, move || {
-        for job in &queued {
-            // Only the newest job can belong to a running episode.
-            let job = queued.try_iter().last().unwrap_or(job);
-            let began = Instant::now();
-            if let Some([least, most]) = inject.planner_delay_ms.map(|ms| ms.map(u64::from)) {
-                std::thread::sleep(Duration::from_millis(least + random() % (most - least + 1)));
-            }
+    std::thread::Builder::new()
+        .name("planner".into())
+        .spawn(move || {
+            for job in &queued {
+                // Only the newest job can belong to a running episode.
+                let job = queued.try_iter().last().unwrap_or(job);
+                let began = Instant::now();
+                if let Some([least, most]) = inject.planner_delay_ms.map(|ms| ms.map(u64::from)) {
+                    std::thread::sleep(Duration::from_millis(
+                        least + random() % (most - least + 1),
+                    ));
+                }
 
-            let planned = Planned {
-                episode: job.episode,
-                chunk: job.run(&mut planner),
-                seconds: began.elapsed().as_secs_f64(),
-            };
-            done.send(planned).ok();
-        }
-    })?;
+                let planned = Planned {
+                    episode: job.episode,
+                    chunk: job.run(&mut planner),
+                    seconds: began.elapsed().as_secs_f64(),
+                };
+                done.send(planned).ok();
+            }
+        })?;
 
     Ok(PlannerLink { jobs, results })
 }

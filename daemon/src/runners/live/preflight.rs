@@ -10,10 +10,11 @@ use tactus_drivers::clock;
 use tactus_drivers::sim::SceneHistory;
 use tactus_models::{Bundle, Policy};
 
+use super::arms;
+use super::brain::{fit_pacing, load_for};
 use super::cameras::{self, Sighting, Sources};
 use super::referee::Referee;
 use super::threads::Threads;
-use super::{arms, fit_delay};
 use crate::bus;
 use crate::control::frames::{check_rate, frame_rate};
 use crate::control::homing::check_at_home;
@@ -71,10 +72,9 @@ fn privilege(rig: &Rig, granted: Result<(), String>) -> Result<String> {
 }
 
 fn load(rig: &Rig) -> Result<(String, (Bundle, Policy))> {
-    let bundle = rig.config.open_bundle()?;
-    rig.check_bundle(&bundle.manifest)?;
     let runtime = onnx_runtime::load()?;
-    let policy = Policy::load(&runtime, &bundle, rig.config.threads())?;
+    let bundle = rig.config.open_bundle()?;
+    let policy = load_for(rig, &bundle, &runtime)?;
 
     let detail = format!(
         "{} fits the rig, and matches PyTorch on the back end `{}`",
@@ -92,12 +92,14 @@ fn time_policy(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<String
         tick <= timing.execute || clock::now().since(began) < WATCH_S
     })?;
 
+    let pacing = fit_pacing(rig, timing, &stages)?;
     Ok(format!(
-        "tick {}; plan {}; period {:.1} ms; delay_ticks {}",
+        "tick {}; plan {}; period {:.1} ms; cadence {}; delay_ticks {}",
         stages.tick.summary(),
         stages.plan.summary(),
         timing.period() * 1e3,
-        fit_delay(rig, timing, &stages)?
+        pacing.cadence,
+        pacing.delay_ticks
     ))
 }
 

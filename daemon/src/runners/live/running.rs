@@ -1,32 +1,19 @@
 //! A live episode: waits for each tick's instant and observation, and runs the tick.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
-
 use tactus_drivers::clock::{self, Stamp};
 use tactus_drivers::sim::Verdict;
-use tactus_models::{Manifest, Observer};
 
 use super::control_loop::Parts;
-use super::planner::PlannerLink;
-use crate::config::{Inject, Stall};
+use super::random;
+use crate::config::Stall;
 use crate::control::End;
 use crate::control::beat::Beat;
 use crate::control::episode::check_length;
 use crate::messages::ros::JointTrajectory;
-use crate::messages::{Outcome, ServoState};
+use crate::messages::{Outcome, ServoState, StartOptions};
 use crate::recording::{Header, Take, TickRecord, TickTimes};
 use crate::runners::stepper::{Stepper, Ticked};
 use crate::runners::tally::{Tally, decided};
-
-/// The policy, as the tick thread holds it.
-pub struct Brain {
-    pub manifest: Manifest,
-    pub observer: Observer,
-    pub planner: PlannerLink,
-    pub inject: Inject,
-    pub camera_stall: Arc<AtomicU16>,
-}
 
 pub struct Running {
     header: Header,
@@ -42,20 +29,26 @@ pub struct Running {
     pub trouble: Option<String>,
 }
 
-impl Brain {
-    fn provoke_faults(&self, tick: u32) {
-        let camera = Stall::on(self.inject.camera_stall, tick);
-        self.camera_stall
-            .fetch_max(camera.as_millis() as u16, Ordering::Relaxed);
-        std::thread::sleep(Stall::on(self.inject.tick_stall, tick));
-    }
+fn provoke_faults(parts: &Parts, tick: u32) {
+    let inject = &parts.rig.config.sim.inject;
+    parts
+        .senses
+        .stall_main_camera(Stall::on(inject.camera_stall, tick));
+    std::thread::sleep(Stall::on(inject.tick_stall, tick));
 }
 
 impl Running {
-    pub fn begin(parts: &mut Parts, seed: u64) -> Result<Self, String> {
-        let header = parts.header.for_episode(parts.status.episode + 1, seed);
-        let stepper = Stepper::begin(&mut parts.brain.observer, &parts.brain.manifest, &header)
+    /// Opens the gate only once the policy has taken the instruction, and unless a stop has come
+    /// since the gate's count of stops was `stops`.
+    pub fn begin(parts: &mut Parts, options: StartOptions, stops: u64) -> Result<Self, String> {
+        // Short enough to type, and exact in any JSON reader.
+        let seed = options.seed.unwrap_or_else(|| random() % 1_000_000);
+        let brain = &mut parts.brain;
+        let mut header = brain.header.for_episode(parts.status.episode + 1, seed);
+        header.instruction = options.instruction.or(header.instruction);
+        let stepper = Stepper::begin(&mut brain.observer, &brain.manifest, &header)
             .map_err(|error| error.to_string())?;
+        parts.outlet.open(stops)?;
 
         if let Some(referee) = &mut parts.referee {
             referee.set_scene(header.episode, seed);
@@ -63,6 +56,7 @@ impl Running {
         parts.status.episode = header.episode;
         parts.status.tick = 0;
         parts.status.stage = None;
+        parts.status.instruction.clone_from(&header.instruction);
 
         Ok(Self {
             stepper,
@@ -116,7 +110,7 @@ impl Running {
     fn tick(&mut self, parts: &mut Parts, beat: Beat, now: Stamp) -> Result<bool, End> {
         let (tick, episode) = (self.tally.ticks(), self.header.episode);
         let instant = beat.instant(tick);
-        check_length(tick, parts.brain.manifest.timing.max_steps)?;
+        check_length(self.tally.steps(), parts.brain.manifest.timing.max_steps)?;
         beat.check_backlog(tick, now)?;
         let Some(observation) = parts.senses.observe(instant, now)? else {
             return Ok(false);
@@ -134,7 +128,7 @@ impl Running {
             self.stepper
                 .tick(&mut brain.observer, &observation, arrived, send);
         let health = next.map(|job| job.into_iter().for_each(|job| brain.planner.try_send(job)));
-        brain.provoke_faults(tick);
+        provoke_faults(parts, tick);
 
         let record = TickRecord {
             tick,

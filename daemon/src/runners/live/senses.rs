@@ -1,8 +1,10 @@
 //! What the tick thread knows of its arms and cameras, and the observation of any recent instant.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use crossbeam::channel::Receiver;
 use tactus_drivers::arm::DeviceError;
 use tactus_drivers::camera::Frame;
@@ -27,18 +29,40 @@ struct Eye {
     name: String,
     period: f64,
     history: FrameHistory<Arc<Frame>>,
-    preparer: Preparer,
+    stall: Arc<AtomicU16>,
+
     /// Why the camera's driver last had no frame, unless one has come since.
     error: Option<DeviceError>,
 }
 
+/// Which of the rig's cameras a policy reads, in its own order, and how often.
+pub struct Gaze {
+    cameras: Vec<(usize, Preparer)>,
+    period: f64,
+}
+
+impl Gaze {
+    pub fn new(rig: &Rig, manifest: &Manifest) -> Result<Self> {
+        let cameras = manifest.cameras.iter().map(|spec| {
+            let place = rig.cameras.keys().position(|name| *name == spec.name);
+            let place = place.with_context(|| format!("the rig has no camera `{}`", spec.name))?;
+            Ok((place, Preparer::new(spec)?))
+        });
+
+        Ok(Self {
+            cameras: cameras.collect::<Result<_>>()?,
+            period: manifest.timing.period(),
+        })
+    }
+}
+
 pub struct Senses {
+    pub gaze: Gaze,
     pub frames: Receiver<(usize, Sighting)>,
     eyes: Vec<Eye>,
     arms: Vec<RigArm>,
     reports: Vec<Tap<ArmReport>>,
     joints: JointHistory,
-    period: f64,
     /// The instant that was last asked for, and when that was first done.
     asked: (Stamp, Stamp),
     /// When the last arm to do so began to brake for the last stop.
@@ -48,32 +72,49 @@ pub struct Senses {
 impl Senses {
     pub fn new(
         rig: &Rig,
-        manifest: &Manifest,
+        gaze: Gaze,
         reports: Vec<Tap<ArmReport>>,
         frames: Receiver<(usize, Sighting)>,
-    ) -> Result<Self> {
-        let period = manifest.timing.period();
-        let eyes = manifest.cameras.iter().map(|spec| {
-            let fps = rig.cameras[&spec.name].fps;
-            Ok(Eye {
-                name: spec.name.clone(),
-                period: 1.0 / fps,
-                history: FrameHistory::new(fps, period),
-                preparer: Preparer::new(spec)?,
+        stalls: Vec<Arc<AtomicU16>>,
+    ) -> Self {
+        let eyes = rig
+            .cameras
+            .iter()
+            .zip(stalls)
+            .map(|((name, camera), stall)| Eye {
+                name: name.clone(),
+                period: 1.0 / camera.fps,
+                history: FrameHistory::new(camera.fps),
+                stall,
                 error: None,
-            })
-        });
+            });
 
-        Ok(Self {
+        Self {
+            gaze,
             frames,
-            eyes: eyes.collect::<Result<_>>()?,
+            eyes: eyes.collect(),
             arms: rig.arms.clone(),
             joints: JointHistory::new(reports.len()),
             reports,
-            period,
             asked: Default::default(),
             braked_at: None,
-        })
+        }
+    }
+
+    /// The cameras that the policy reads. The first is the main one.
+    fn watched(&self) -> impl Iterator<Item = &Eye> {
+        self.gaze
+            .cameras
+            .iter()
+            .map(|(place, _)| &self.eyes[*place])
+    }
+
+    /// For `sim.inject`.
+    pub fn stall_main_camera(&self, time: Duration) {
+        for eye in self.watched().take(1) {
+            eye.stall
+                .fetch_max(time.as_millis() as u16, Ordering::Relaxed);
+        }
     }
 
     /// Takes in whatever the devices have sent.
@@ -117,8 +158,7 @@ impl Senses {
     }
 
     pub fn check_cameras(&self, now: Stamp) -> Result<(), String> {
-        self.eyes
-            .iter()
+        self.watched()
             .try_for_each(|eye| match eye.history.newest() {
                 Some(newest) if now.since(newest) < SILENT_AFTER_S + eye.period => eye
                     .history
@@ -131,15 +171,17 @@ impl Senses {
     /// Starts the grid on the main camera's newest frame, once every camera has been filming
     /// since `not_before` for a frame's time.
     pub fn lock_phase(&mut self, not_before: Stamp) -> Option<Stamp> {
-        let slowest = self.eyes.iter().map(|eye| eye.period).fold(0.0, f64::max);
-        let start = self.eyes[0]
+        let slowest = self.watched().map(|eye| eye.period).fold(0.0, f64::max);
+        let start = self
+            .watched()
+            .next()?
             .history
             .newest()
             .filter(|start| start.since(not_before) > slowest)?;
 
         self.eyes
             .iter_mut()
-            .for_each(|eye| eye.history.begin(start));
+            .for_each(|eye| eye.history.begin(start, self.gaze.period));
         Some(start)
     }
 
@@ -151,13 +193,14 @@ impl Senses {
         let waited = now.since(self.asked.1);
 
         let waiting = |eye: &Eye| matches!(eye.history.choose(instant, waited), Choice::Wait);
-        let joints = self.joints.sample(instant, self.period);
-        let Some(joints) = joints.filter(|_| !self.eyes.iter().any(waiting)) else {
+        let joints = self.joints.sample(instant, self.gaze.period);
+        let Some(joints) = joints.filter(|_| !self.watched().any(waiting)) else {
             return Ok(None);
         };
 
         let mut pictures = Vec::new();
-        for eye in &mut self.eyes {
+        for (place, preparer) in &mut self.gaze.cameras {
+            let eye = &mut self.eyes[*place];
             let Choice::Take {
                 captured,
                 frame,
@@ -170,8 +213,7 @@ impl Senses {
                 captured,
                 reused,
                 with_depth: frame.depth.is_some().then(|| frame.clone()),
-                rgb: eye
-                    .preparer
+                rgb: preparer
                     .prepare(frame.size, &frame.rgb)
                     .map_err(model_fault)?,
             });

@@ -2,26 +2,29 @@
 //!
 //! It never calls Zenoh, writes a file or logs. Everything leaves through queues.
 
-use std::collections::BTreeSet;
+mod commands;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crossbeam::channel::{Receiver, Select};
 use tactus_drivers::clock::{self, Stamp};
+use tokio::sync::mpsc;
 
+use super::brain::Brain;
 use super::homing::GoingHome;
+use super::loader::Loader;
 use super::outlet::Outlet;
-use super::random;
+
 use super::referee::Referee;
-use super::running::{Brain, Running};
+use super::running::Running;
 use super::senses::Senses;
 use crate::bus::Request;
 use crate::control::End;
-use crate::control::homing::check_at_home;
 use crate::control::supervisor::{State, Supervisor};
-use crate::messages::{Answer, Command, Status};
-use crate::recording::{Header, Recorder};
-use crate::rig::{HOME, Rig};
+use crate::messages::{Answer, Status};
+use crate::recording::Recorder;
+use crate::rig::Rig;
 use crate::tap::Source;
 
 /// The longest sleep, and the shortest, which is how often an overdue tick looks again.
@@ -32,9 +35,11 @@ const DEVICE_PATIENCE_S: f64 = 10.0;
 
 pub struct Parts {
     pub rig: Rig,
-    pub header: Header,
+
     pub senses: Senses,
     pub brain: Brain,
+    pub loader: Loader,
+
     pub outlet: Outlet,
     pub recorder: Recorder,
     pub referee: Option<Referee>,
@@ -52,6 +57,9 @@ pub struct ControlLoop {
     parts: Parts,
     supervisor: Supervisor,
     motion: Option<Motion>,
+    /// Who asked for the load that is under way.
+    loading_for: Option<mpsc::Sender<Answer>>,
+
     /// The gate's count of stops when the motion began.
     stops: u64,
     /// When the last motion ended. Only later reports can show that the arms are at rest.
@@ -70,6 +78,8 @@ impl ControlLoop {
             parts,
             supervisor: Supervisor::default(),
             motion: None,
+            loading_for: None,
+
             stops: 0,
             ended_at: Stamp::default(),
             at_rest: true,
@@ -108,6 +118,7 @@ impl ControlLoop {
                 return self.parts.recorder;
             }
 
+            self.finish_loading(now);
             if let Ok(request) = self.parts.requests.try_recv() {
                 self.answer(request, closing, now);
             }
@@ -205,80 +216,6 @@ impl ControlLoop {
             let last_states = self.parts.status.last_states.clone();
             self.parts.status.last_episode = Some(running.finish(end, max_steps, last_states));
         }
-    }
-
-    fn answer(&mut self, request: Request, closing: bool, now: Stamp) {
-        // Its sender has given up waiting, and would not expect the arm to move now.
-        if request.answer.is_closed() {
-            return;
-        }
-
-        self.notice_stop();
-        let result = match request.command {
-            Ok(Command::Stop) => Ok(()),
-            Ok(_) if closing => Err("the daemon is shutting down".into()),
-            Ok(Command::Start { seed }) => self.start(seed, request.stops, now),
-            Ok(Command::Home { pose }) => self.home(pose.unwrap_or(HOME.into()), request.stops),
-            Ok(Command::Recover) => self.recover(now),
-            Err(refusal) => Err(refusal),
-        };
-
-        self.parts.status.refused = result.clone().err();
-        self.publish_status(now);
-        let answer = Answer {
-            accepted: result.is_ok(),
-            reason: result.err(),
-            status: self.parts.status.clone(),
-        };
-        request.answer.try_send(answer).ok();
-    }
-
-    fn start(&mut self, seed: Option<u64>, stops: u64, now: Stamp) -> Result<(), String> {
-        let parts = &mut self.parts;
-        self.supervisor.check_idle()?;
-        parts.senses.check_cameras(now)?;
-        parts.recorder.check_ready()?;
-        if !parts.outlet.dry_run {
-            check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)
-                .map_err(|problem| format!("{problem}; send `home` first"))?;
-        }
-
-        parts.outlet.open(stops)?;
-        // Short enough to type, and exact in any JSON reader.
-        let seed = seed.unwrap_or_else(|| random() % 1_000_000);
-        let running = Running::begin(parts, seed).inspect_err(|_| parts.outlet.gate.close())?;
-        (self.motion, self.stops) = (Some(Motion::Episode(Box::new(running))), stops);
-        self.supervisor.begin_episode()
-    }
-
-    fn home(&mut self, pose: String, stops: u64) -> Result<(), String> {
-        self.supervisor.check_idle()?;
-        if self.parts.outlet.dry_run {
-            return Err("this is a dry run, in which nothing moves".into());
-        }
-        let known: BTreeSet<_> = self
-            .parts
-            .rig
-            .arms
-            .iter()
-            .flat_map(|arm| arm.poses.keys())
-            .collect();
-        if !known.contains(&pose) {
-            return Err(format!("no arm has a pose `{pose}`; there is {known:?}"));
-        }
-
-        self.parts.outlet.open(stops)?;
-        (self.motion, self.stops) = (Some(Motion::Homing(GoingHome::new(pose))), stops);
-        self.supervisor.begin_homing()
-    }
-
-    fn recover(&mut self, now: Stamp) -> Result<(), String> {
-        if self.supervisor.recover()? {
-            self.parts.outlet.gate.request_recovery();
-            self.parts.status.last_states.clear();
-            self.recovering_until = now.plus(DEVICE_PATIENCE_S);
-        }
-        Ok(())
     }
 
     fn publish_status(&mut self, now: Stamp) {

@@ -1,0 +1,163 @@
+//! The commands that operators send, and their JSON.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Command {
+    Start(StartOptions),
+    Stop,
+    Home { pose: Option<String> },
+    Recover,
+    Load(BundleSource),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StartOptions {
+    pub seed: Option<u64>,
+    pub instruction: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum BundleSource {
+    /// A folder on the daemon's machine.
+    Bundle(PathBuf),
+    /// A built-in bundle's name.
+    Demo(String),
+}
+
+impl std::fmt::Display for BundleSource {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bundle(folder) => folder.display().fmt(formatter),
+            Self::Demo(name) => name.fmt(formatter),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HomeOptions {
+    pose: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NoOptions {}
+
+fn options<T: DeserializeOwned>(name: &str, payload: &[u8]) -> Result<T, String> {
+    let payload = match payload.trim_ascii() {
+        [] => b"{}",
+        text => text,
+    };
+    let object: serde_json::Map<_, _> = serde_json::from_slice(payload)
+        .map_err(|error| format!("`{name}` takes a JSON object or nothing: {error}"))?;
+
+    serde_path_to_error::deserialize(serde_json::Value::Object(object))
+        .map_err(|error| format!("`{name}`: {error}"))
+}
+
+impl Command {
+    pub const MAX_PAYLOAD_BYTES: usize = 4096;
+
+    /// How long the daemon may take to answer. A load is answered once it has ended.
+    pub fn patience(name: &str) -> Duration {
+        Duration::from_secs(if name == "load" { 600 } else { 5 })
+    }
+
+    /// The last part of its key.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Start(_) => "start",
+            Self::Load(_) => "load",
+            Self::Stop => "stop",
+            Self::Home { .. } => "home",
+            Self::Recover => "recover",
+        }
+    }
+
+    pub fn payload(&self) -> String {
+        match self.clone() {
+            Self::Home { pose } => serde_json::json!(HomeOptions { pose }).to_string(),
+            Self::Start(options) => serde_json::json!(options).to_string(),
+            Self::Load(source) => serde_json::json!(source).to_string(),
+            _ => String::new(),
+        }
+    }
+
+    /// A stop is a stop, whatever comes with it.
+    pub fn parse(name: &str, payload: &[u8]) -> Result<Self, String> {
+        match name {
+            "stop" => Ok(Self::Stop),
+            _ if payload.len() > Self::MAX_PAYLOAD_BYTES => Err(format!(
+                "a command may have at most {} bytes",
+                Self::MAX_PAYLOAD_BYTES
+            )),
+            "start" => options(name, payload).map(Self::Start),
+            "load" => match options(name, payload) {
+                Ok(BundleSource::Bundle(folder)) if folder.is_relative() => {
+                    Err("`load` needs the bundle's absolute path on the daemon's machine".into())
+                }
+                Ok(source) => Ok(Self::Load(source)),
+                Err(_) => Err(r#"`load` takes {"bundle": FOLDER} or {"demo": NAME}"#.into()),
+            },
+            "home" => options(name, payload).map(|HomeOptions { pose }| Self::Home { pose }),
+            "recover" => options(name, payload).map(|NoOptions {}| Self::Recover),
+            _ => Err(format!(
+                "there is no command `{name}`; use start, stop, home, recover or load"
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn commands_survive_the_wire() {
+        for command in [
+            Command::Start(StartOptions::default()),
+            Command::Start(StartOptions {
+                seed: Some(u64::MAX),
+                instruction: Some("pose le bloc \"rouge\"\n".into()),
+            }),
+            Command::Load(BundleSource::Bundle("/bundles/a b".into())),
+            Command::Load(BundleSource::Demo("recat-recall".into())),
+            Command::Home {
+                pose: Some("park".into()),
+            },
+            Command::Recover,
+        ] {
+            assert_eq!(
+                Command::parse(command.name(), command.payload().as_bytes()),
+                Ok(command)
+            );
+        }
+    }
+
+    #[test]
+    fn bad_payload_names_the_field_but_never_blocks_a_stop() {
+        for (payload, names) in [
+            (
+                r#"{"sed": 1}"#,
+                "unknown field `sed`, expected `seed` or `instruction`",
+            ),
+            (r#"{"seed": -1}"#, "seed: invalid value"),
+            ("[1]", "JSON object"),
+            (&" ".repeat(5000), "at most 4096 bytes"),
+        ] {
+            let refusal = Command::parse("start", payload.as_bytes()).unwrap_err();
+            assert!(refusal.contains(names), "{refusal}");
+            assert_eq!(
+                Command::parse("stop", payload.as_bytes()),
+                Ok(Command::Stop)
+            );
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The JSON that operators get: answers, the status, and an episode's outcome.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tactus_drivers::clock::Stamp;
+
+use crate::control::budget::Pacing;
+use crate::control::supervisor::State;
+use crate::timings::Summary;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer {
+    pub accepted: bool,
+    /// Why the command was refused.
+    pub reason: Option<String>,
+    /// The status just after the command.
+    pub status: Status,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub robot: String,
+    pub boot: String,
+    /// Rises with every status of a boot.
+    pub revision: u64,
+    pub state: State,
+    /// Why the last motion ended, or what is wrong with the running one.
+    pub reason: Option<String>,
+    /// The number of the running or last episode; 0 before the first.
+    pub episode: u64,
+    /// Ticks that episode has run.
+    pub tick: u32,
+    /// The last stage that a simulated task has reached.
+    pub stage: Option<String>,
+    pub instruction: Option<String>,
+    pub policy: String,
+    pub bundle_hash: String,
+    /// Without it, an instruction is only recorded.
+    pub reads_language: bool,
+    /// The bundle that is being loaded.
+    pub loading: Option<String>,
+    pub backend: String,
+    pub rate_hz: f64,
+    #[serde(flatten)]
+    pub pacing: Pacing,
+    pub real_time_priority: bool,
+    pub memory_locked: bool,
+    pub dry_run: bool,
+    pub speed_scale: f64,
+    /// When the first braking setpoint of the last stop was sent.
+    pub braked_at_ns: Option<Stamp>,
+    /// What led up to the latched fault.
+    pub last_states: Vec<ServoState>,
+    /// The latest tick's and plan's times.
+    pub tick_ms: f64,
+    pub plan_ms: f64,
+    pub limited: bool,
+    /// Stop commands since the boot. A script that sees this rise should not move the arm again.
+    pub stops: u64,
+    /// The last command that was refused, and why. A plain put gets no other answer.
+    pub refused: Option<String>,
+    pub recording_error: Option<String>,
+    pub last_episode: Option<Outcome>,
+}
+
+/// How an episode went.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Outcome {
+    pub episode: u64,
+    pub seed: u64,
+    pub ticks: u32,
+    /// Those of the ticks on which the arm waited for a plan.
+    pub waited_ticks: u32,
+    /// The simulator's verdict; null if the episode was stopped or faulted before there was one.
+    pub success: Option<bool>,
+    pub stage: Option<String>,
+    pub reason: String,
+    /// The runtime ended the episode, not the task or the operator.
+    pub fault: bool,
+    /// Ticks that began more than a period late, and were caught up with.
+    pub overruns: u32,
+    pub late_plans: u32,
+    pub reused_frames: u32,
+    pub limited_ticks: u32,
+    /// Ticks that ran, but that the recorder had no room for.
+    pub lost_ticks: u32,
+    pub lateness: Summary,
+    pub tick: Summary,
+    pub plan: Summary,
+    pub recording: Option<PathBuf>,
+    /// What led up to the fault, if there was one.
+    pub last_states: Vec<ServoState>,
+}
+
+/// One cycle of one arm.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ServoState {
+    pub arm: String,
+    pub at_ns: Stamp,
+    pub measured: Vec<f64>,
+    pub commanded: Vec<f64>,
+}

@@ -1,0 +1,127 @@
+//! What the tick thread does with an operator's command.
+
+use std::collections::BTreeSet;
+
+use tactus_drivers::clock::Stamp;
+use tokio::sync::mpsc;
+
+use super::{ControlLoop, DEVICE_PATIENCE_S, GoingHome, Motion, Running};
+use crate::bus::Request;
+use crate::control::homing::check_at_home;
+use crate::messages::{Answer, BundleSource, Command, StartOptions};
+use crate::rig::HOME;
+
+impl ControlLoop {
+    pub(super) fn answer(&mut self, request: Request, closing: bool, now: Stamp) {
+        // Its sender has given up waiting, and would not expect the arm to move now.
+        if request.answer.is_closed() {
+            return;
+        }
+
+        self.notice_stop();
+        let result = match request.command {
+            Ok(Command::Stop) => Ok(()),
+            Ok(_) if closing => Err("the daemon is shutting down".into()),
+            Ok(Command::Start(options)) => self.start(options, request.stops, now),
+            Ok(Command::Home { pose }) => self.home(pose.unwrap_or(HOME.into()), request.stops),
+            Ok(Command::Recover) => self.recover(now),
+            Ok(Command::Load(source)) => match self.check_idle() {
+                Ok(()) => return self.begin_loading(source, request.answer, now),
+                refusal => refusal,
+            },
+            Err(refusal) => Err(refusal),
+        };
+        self.reply(&request.answer, result, now);
+    }
+
+    fn reply(&mut self, to: &mpsc::Sender<Answer>, result: Result<(), String>, now: Stamp) {
+        self.parts.status.refused = result.clone().err();
+        self.publish_status(now);
+        let answer = Answer {
+            accepted: result.is_ok(),
+            reason: result.err(),
+            status: self.parts.status.clone(),
+        };
+        to.try_send(answer).ok();
+    }
+
+    /// Nothing moves during a load: it times the policy, and it maps memory that a loop could
+    /// have to wait for.
+    fn check_idle(&self) -> Result<(), String> {
+        match &self.parts.status.loading {
+            Some(source) => Err(format!("{source} is still loading; try again after that")),
+            None => self.supervisor.check_idle(),
+        }
+    }
+
+    fn begin_loading(&mut self, source: BundleSource, to: mpsc::Sender<Answer>, now: Stamp) {
+        self.parts.status.loading = Some(source.to_string());
+        self.parts.status.refused = None;
+        self.parts.loader.begin(source);
+        self.loading_for = Some(to);
+        self.publish_status(now);
+    }
+
+    pub(super) fn finish_loading(&mut self, now: Stamp) {
+        let parts = &mut self.parts;
+        let Some(loaded) = parts.loader.try_receive() else {
+            return;
+        };
+
+        let result = loaded.map(|mut other| {
+            std::mem::swap(&mut parts.brain, &mut other.0);
+            std::mem::swap(&mut parts.senses.gaze, &mut other.1);
+            parts.loader.free(other);
+            parts.brain.show_in(&mut parts.status);
+        });
+        parts.status.loading = None;
+        if let Some(to) = self.loading_for.take() {
+            self.reply(&to, result, now);
+        }
+    }
+
+    fn start(&mut self, options: StartOptions, stops: u64, now: Stamp) -> Result<(), String> {
+        self.check_idle()?;
+        let parts = &mut self.parts;
+        parts.senses.check_cameras(now)?;
+        parts.recorder.check_ready()?;
+        if !parts.outlet.dry_run {
+            check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)
+                .map_err(|problem| format!("{problem}; send `home` first"))?;
+        }
+
+        let running = Running::begin(parts, options, stops)?;
+        (self.motion, self.stops) = (Some(Motion::Episode(Box::new(running))), stops);
+        self.supervisor.begin_episode()
+    }
+
+    fn home(&mut self, pose: String, stops: u64) -> Result<(), String> {
+        self.check_idle()?;
+        if self.parts.outlet.dry_run {
+            return Err("this is a dry run, in which nothing moves".into());
+        }
+        let known: BTreeSet<_> = self
+            .parts
+            .rig
+            .arms
+            .iter()
+            .flat_map(|arm| arm.poses.keys())
+            .collect();
+        if !known.contains(&pose) {
+            return Err(format!("no arm has a pose `{pose}`; there is {known:?}"));
+        }
+
+        self.parts.outlet.open(stops)?;
+        (self.motion, self.stops) = (Some(Motion::Homing(GoingHome::new(pose))), stops);
+        self.supervisor.begin_homing()
+    }
+
+    fn recover(&mut self, now: Stamp) -> Result<(), String> {
+        if self.supervisor.recover()? {
+            self.parts.outlet.gate.request_recovery();
+            self.parts.status.last_states.clear();
+            self.recovering_until = now.plus(DEVICE_PATIENCE_S);
+        }
+        Ok(())
+    }
+}
