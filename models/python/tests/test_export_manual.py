@@ -71,7 +71,7 @@ def test_gru_example_runs_an_episode_under_the_daemon(
             daemon.terminate()
 
     assert daemon.returncode == 0
-    assert (episode["ticks"], episode["reason"]) == (45, "max_steps")
+    assert (episode["ticks"], episode["reason"]) == (45, "reached max_steps, 45")
     (recording,) = Path("sessions").rglob("*.mcap")
     assert tactus("replay", recording)["ticks"] == 45
 

@@ -44,11 +44,12 @@ class _Traced(nn.Module):
         super().__init__()
         self.training = False
         self.owners = nn.ModuleList(owners)
-        self.call = lambda values: function(dict(zip(inputs, values, strict=True)))
-        self.outputs = outputs
+        self.function, self.inputs, self.outputs = function, inputs, outputs
 
-    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
-        results = self.call([value.clone() for value in inputs])
+    def forward(self, values: list[Tensor]) -> list[Tensor]:
+        # Copies, so that a function that writes to an input does not write to the daemon's.
+        named = zip(self.inputs, values, strict=True)
+        results = self.function({name: value.clone() for name, value in named})
         return [results[name] for name in self.outputs]
 
 

@@ -13,6 +13,8 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from tactus_policy.export.limits import require
 
 CONTAINERS = (dict, list, deque, set)
+# PyTorch's own attributes, which are never a policy's state.
+_BOOKKEEPING = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
 
 class _Saved:
@@ -21,7 +23,7 @@ class _Saved:
     def __init__(self, module: nn.Module) -> None:
         self.module = module
         self.attributes = dict(vars(module))
-        self.items = {
+        self.items: dict[str, Any] = {
             name: copy.copy(value)
             for name, value in self.attributes.items()
             if isinstance(value, CONTAINERS)
@@ -58,9 +60,6 @@ class _Saved:
         for tensor, values in self.tensors.values():
             if not tensor.equal(values):
                 tensor.detach().copy_(values)
-
-
-_BOOKKEEPING = {*vars(nn.Module()), "_flat_weights", "_flat_weight_refs"}
 
 
 def _same_items(one: Any, other: Any) -> bool:
