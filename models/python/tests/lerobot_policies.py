@@ -79,7 +79,7 @@ def roll_out(checkpoint, images, state, scratch):
     """`images` goes by LeRobot's names, and `state` is in its units."""
     columns = {f"observation.images.{name}": view for name, view in images.items()}
     given, out = scratch / "observations.npz", scratch / "rollout.npz"
-    np.savez(given, **columns, **{STATE: state.astype(np.float32)})
+    np.savez(given, **columns, **{STATE: state})
     peer.call("roll_out", folder=checkpoint, observations=given, out=out)
     return dict(np.load(out))
 
@@ -95,9 +95,12 @@ def with_lerobots_episode(bundle, checkpoint, cameras, chunks, scratch):
     for name, (width, height) in cameras.items():
         corners = random.integers(0, 400, (ticks, 2))
         images[name] = np.stack([photo[y:, x:][:height, :width] for y, x in corners])
-    # Joint 7 stays put, or float32 radians would not be the very same degrees.
-    moving = SPREAD * (SPREAD > 0.1)
-    state = (HOME + moving * random.uniform(-1, 1, (ticks, 8))).astype(np.float32)
+    # Both sides must see the same state, so it is one that float32 holds in both units.
+    drawn = (HOME + SPREAD * random.uniform(-1, 1, (1000 * ticks, 8))).astype(
+        np.float32
+    )
+    rounding = np.abs(to_rig(drawn).astype(np.float32) - to_rig(drawn))
+    state = np.take_along_axis(drawn, rounding.argsort(0)[:ticks], 0)
     theirs = roll_out(checkpoint, images, state, scratch)
 
     actions = theirs["chunks"][:, past:]

@@ -78,7 +78,7 @@ def h264(tmp_path_factory):
         "extra_options": {"x264-params": "b-adapt=0:scenecut=0"},
     }
     return write(
-        tmp_path_factory.mktemp("h264"), {TOP: "video"}, encoder, file_mb=0.012
+        tmp_path_factory.mktemp("h264"), {TOP: "video"}, encoder, file_mb=0.007
     )
 
 

@@ -107,7 +107,16 @@ def test_act_is_one_graph_on_the_planners_side(act, act_import):
 def test_act_drives_the_simulator_as_select_action_would(
     act, act_import, tactus, tmp_path
 ):
-    options = ["--max-steps", 12, "--cadence", "wait", "--record", tmp_path / "run"]
+    options = [
+        "--max-steps",
+        12,
+        "--cadence",
+        "wait",
+        "--delay",
+        1,
+        "--record",
+        tmp_path,
+    ]
     tactus("eval", "--bundle", act_import[0], *options)
 
     topics = {}
@@ -125,6 +134,11 @@ def test_act_drives_the_simulator_as_select_action_would(
         ).reshape(-1, *ACT_CAMERAS[name][::-1], 3)
         for name, topic in (("top", "/camera/side"), ("hand", "/camera/wrist"))
     }
+
+    # Each chunk arrives a tick after its observation, and the arm holds meanwhile.
+    steps = [tick for tick in range(len(actions)) if tick % 5 != 4]
+    state, actions = state[steps], actions[steps]
+    images = {name: view[steps] for name, view in images.items()}
 
     # The bundle ignores the joint that never moved, which LeRobot would magnify 1e8 times.
     state = policies.from_rig(state)

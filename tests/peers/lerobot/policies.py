@@ -83,6 +83,8 @@ def roll_out(folder, observations, out):
         for tick in zip(*columns.values(), strict=True):
             frame = dict(zip(columns, tick, strict=True))
             batch = before(prepare_observation_for_inference(frame, "cpu"))
+            # A state may come as float64, to be normalised without rounding.
+            batch["observation.state"] = batch["observation.state"].float()
             found["actions"].append(after(policy.select_action(batch))[0].numpy())
             if model and policy.config.n_obs_steps > 1:
                 seen = {

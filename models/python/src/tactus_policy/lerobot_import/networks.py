@@ -1,14 +1,12 @@
 """LeRobot's two networks as the functions that `write_bundle` takes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import torch
 from lerobot.utils.constants import OBS_IMAGES, OBS_STATE
 from torch import Tensor
 
-from tactus_policy.data.layout import Size
 from tactus_policy.export import DDIM, DDPM, Direct, Window
 from tactus_policy.lerobot_import.scaling import Affine
 
@@ -46,12 +44,10 @@ def act(policy: Any, adapter: Adapter) -> dict[str, Any]:
 
 def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
     config, model = policy.config, policy.diffusion
-    shapes = [feature.shape for feature in config.image_features.values()]
-    shared = not config.use_separate_rgb_encoder_per_camera
-    encoders = [
-        _encoder(model.rgb_encoder if shared else model.rgb_encoder[n], (width, height))
-        for n, (_, height, width) in enumerate(shapes)
-    ]
+    # These resize and crop by themselves. The daemon would round to grey levels.
+    encoders = model.rgb_encoder
+    if not config.use_separate_rgb_encoder_per_camera:
+        encoders = [encoders] * len(adapter.pixels)
 
     def observe(images: Images, state: Tensor) -> Tensor:
         pairs = zip(encoders, adapter.pictures(images), strict=True)
@@ -94,26 +90,3 @@ def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
 
 
 NETWORKS = {"act": act, "diffusion": diffusion}
-
-
-def _encoder(encoder: Any, size: Size) -> Callable[[Tensor], Tensor]:
-    """The resize is of floats, so it belongs in the graph and not in the daemon."""
-    if encoder.resize is None:
-        return cast(Callable[[Tensor], Tensor], encoder)
-
-    # ONNX antialiases otherwise than PyTorch. A resize is linear along each axis, so
-    # PyTorch's is two matrices, and resizing an identity gives them.
-    height, width = encoder.resize.size
-    resize = type(encoder.resize)
-    rows = resize((height, size[1]))(torch.eye(size[1])[None])[0]
-    columns = resize((size[0], width))(torch.eye(size[0])[None])[0]
-
-    def encode(picture: Tensor) -> Tensor:
-        picture = rows @ picture @ columns
-        if encoder.do_crop:
-            picture = encoder.center_crop(picture)
-        points = encoder.pool(encoder.backbone(picture)).flatten(1)
-        features: Tensor = encoder.relu(encoder.out(points))
-        return features
-
-    return encode
