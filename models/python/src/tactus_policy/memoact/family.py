@@ -7,7 +7,9 @@ from tactus_policy.memoact.model import MemoAct
 from tactus_policy.memoact.objective import Objective
 from tactus_policy.training.recipe import Recipe
 
-SMALL_RECIPE = Recipe(ticks_per_episode=None, scene_weight=0.05, action_scaling="range")
+SMALL_RECIPE = Recipe(
+    steps=3000, ticks_per_episode=None, scene_weight=0.05, action_scaling="range"
+)
 PAPER_RECIPE = Recipe(
     steps=30_000,
     optimiser="adamw",
