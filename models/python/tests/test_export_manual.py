@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from tactus_policy.export import from_arrays
 
@@ -50,6 +51,7 @@ def test_gru_example_runs_an_episode_under_the_daemon(
     Path("gru.py").write_text(script)
 
     subprocess.run(record, shell=True, check=True)
+    torch.manual_seed(0)
     runpy.run_path(export.removeprefix("python "))
     subprocess.run(configure, shell=True, check=True)
 

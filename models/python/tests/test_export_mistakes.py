@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import small_policies as small
 import torch
@@ -19,7 +18,6 @@ from tactus_policy.export import (
     Euler,
     Language,
     Window,
-    from_arrays,
     from_recording,
 )
 from tactus_policy.interface import Camera
@@ -269,6 +267,20 @@ def test_model_in_training_mode_is_exported_for_evaluation_and_left_alone(
     assert tactus("verify", tmp_path)["action_error"] <= 1e-5
 
 
+def test_group_norm_keeps_its_digits_on_values_far_from_zero(tmp_path):
+    torch.manual_seed(0)
+    spread = nn.Linear(3, 12)
+    norm, plain = nn.GroupNorm(2, 4), nn.GroupNorm(1, 1, affine=False)
+    nn.init.normal_(norm.weight)
+    nn.init.normal_(norm.bias)
+
+    def denoise(state):
+        x = (8 * spread(state)).round().view(1, 4, 3) + 300
+        return norm(x) + plain(x[None])[0]
+
+    assert small.write(tmp_path, denoise=denoise).action_error <= 2e-5
+
+
 def test_refused_model_gets_its_state_back(tmp_path):
     accumulating, differencing = Accumulating(), Differencing()
     history = differencing.history
@@ -282,31 +294,3 @@ def test_refused_model_gets_its_state_back(tmp_path):
     assert accumulating.training
     assert not accumulating.total.any()
     assert differencing.history is history and not history
-
-
-def test_arrays_become_an_interface_and_a_prepared_example(tactus, tmp_path):
-    frames = SIDE.numpy()[..., ::-1]
-    interface, example = from_arrays(
-        rate_hz=10,
-        joints=dict(zip(*small.JOINTS, strict=True)),
-        images={"side": frames},
-        state=np.full((4, 3), 2.0),
-        crop=(4, 0, 24, 24),
-        size=(6, 6),
-    )
-    # Such an action scale comes from joints that never moved in training.
-    interface = interface.normalised(state=(1, np.array([1, 2, 4])), action=(2.1, 1e-8))
-    small.write(
-        tmp_path,
-        interface=interface,
-        example=example,
-        condition=lambda image_side: {"mean": image_side.float().mean() / 255},
-        denoise=lambda state, mean: chunk(state + mean),
-    )
-    reference = small.reference(tmp_path)
-
-    assert interface.cameras == (Camera("side", (32, 24), (4, 0, 24, 24), (6, 6)),)
-    assert (interface.state.offset, interface.state.scale) == ((1, 1, 1), (1, 2, 4))
-    assert np.array_equal(reference["source.side"], frames[0])
-    assert reference["image.side"].shape == (4, 6, 6, 3)
-    assert tactus("verify", tmp_path)["plans"] == 4

@@ -7,17 +7,16 @@ import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import onnx_ir
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-from onnxscript import opset23
 from onnxscript.optimizer import optimize
 from torch import Tensor, nn
 
 from tactus_policy.bundle import weights_file
 from tactus_policy.errors import InputError
+from tactus_policy.operators import TRANSLATIONS, widen_attention_masks
 
 # The first with single operators for attention and RMS normalisation.
 OPSET = 23
@@ -81,7 +80,7 @@ def write_graph(
                 (examples,),
                 dynamic_shapes=(shapes,) if any(shapes) else None,
                 opset_version=OPSET,
-                custom_translation_table={torch.ops.aten.softplus.default: _softplus},
+                custom_translation_table=dict(TRANSLATIONS),
                 optimize=False,
                 verbose=False,
             )
@@ -89,7 +88,7 @@ def write_graph(
         raise InputError(_explain(path.stem, error)) from error
     assert program is not None
 
-    _widen_attention_masks(program.model.graph)
+    widen_attention_masks(program.model.graph)
     model = optimize(
         program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT
     )
@@ -137,21 +136,6 @@ def _explain(role: str, error: BaseException) -> str:
         f"`{role}` cannot be exported: {type(error).__name__}: {reason}{place}\n"
         "Write that part with plainer PyTorch operations."
     )
-
-
-def _widen_attention_masks(graph: onnx_ir.Graph) -> None:
-    """ONNX Runtime wants a row of the mask for each query; a padding mask has just one."""
-    for node in list(graph):
-        if node.op_type != "Attention" or len(node.inputs) < 4:
-            continue
-        query, _, _, mask = node.inputs[:4]
-        if mask is not None:
-            rows = onnx_ir.node("Shape", [query], {"start": -2, "end": -1})
-            one = onnx_ir.node("Constant", [], {"value_ints": [1]})
-            shape = onnx_ir.node("Concat", [*rows.outputs, *one.outputs], {"axis": 0})
-            wide = onnx_ir.node("Expand", [mask, *shape.outputs])
-            graph.insert_before(node, [rows, one, shape, wide])
-            node.replace_input_with(3, wide.outputs[0])
 
 
 def _check(role: str, graph: onnx_ir.Graph, caches: Collection[str]) -> None:
@@ -213,9 +197,3 @@ def _save(model: onnx_ir.Model, path: Path) -> None:
     proto = onnx_ir.to_proto(model)
     del proto.graph.value_info[:]
     path.write_bytes(proto.SerializeToString())
-
-
-def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
-    # The exporter guards against overflow with two more operators. ONNX Runtime's
-    # Softplus needs no guard.
-    return opset23.Softplus(x * beta) / beta

@@ -1,0 +1,56 @@
+"""Operations that we write differently from the exporter, to suit ONNX Runtime."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir
+import torch
+from onnxscript import opset23
+
+
+def widen_attention_masks(graph: onnx_ir.Graph) -> None:
+    """ONNX Runtime wants a row of the mask for each query; a padding mask has just one."""
+    for node in list(graph):
+        if node.op_type != "Attention" or len(node.inputs) < 4:
+            continue
+        query, _, _, mask = node.inputs[:4]
+        if mask is not None:
+            rows = onnx_ir.node("Shape", [query], {"start": -2, "end": -1})
+            one = onnx_ir.node("Constant", [], {"value_ints": [1]})
+            shape = onnx_ir.node("Concat", [*rows.outputs, *one.outputs], {"axis": 0})
+            wide = onnx_ir.node("Expand", [mask, *shape.outputs])
+            graph.insert_before(node, [rows, one, shape, wide])
+            node.replace_input_with(3, wide.outputs[0])
+
+
+def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
+    # The exporter guards against overflow with two more operators. ONNX Runtime's
+    # Softplus needs no guard.
+    return opset23.Softplus(x * beta) / beta
+
+
+def _group_norm(
+    x: Any,
+    groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Any:
+    # ONNX Runtime spells GroupNormalization out in some 25 operators, and takes the
+    # variance as E[x²] - E[x]², which cancels.
+    grouped = opset23.Reshape(x, [0, groups, -1])
+    one, zero = (opset23.Constant(value_floats=[v] * groups) for v in (1.0, 0.0))
+    normalised = opset23.InstanceNormalization(grouped, one, zero, epsilon=eps)
+    y = opset23.Reshape(normalised, opset23.Shape(x))
+
+    channels = [-1] + [1] * (len(x.shape) - 2)
+    if weight is not None:
+        y = y * opset23.Reshape(weight, channels)
+    return y if bias is None else y + opset23.Reshape(bias, channels)
+
+
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.group_norm.default: _group_norm,
+    torch.ops.aten.softplus.default: _softplus,
+}
