@@ -7,6 +7,9 @@ import onnx_ir
 import torch
 from onnxscript import opset23
 
+# Its annotations admit none of the Python constants that it accepts.
+_op: Any = opset23
+
 
 def widen_attention_masks(graph: onnx_ir.Graph) -> None:
     """ONNX Runtime wants a row of the mask for each query; a padding mask has just one."""
@@ -26,7 +29,7 @@ def widen_attention_masks(graph: onnx_ir.Graph) -> None:
 def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:
     # The exporter guards against overflow with two more operators. ONNX Runtime's
     # Softplus needs no guard.
-    return opset23.Softplus(x * beta) / beta
+    return _op.Softplus(x * beta) / beta
 
 
 def _group_norm(
@@ -39,15 +42,15 @@ def _group_norm(
 ) -> Any:
     # ONNX Runtime spells GroupNormalization out in some 25 operators, and takes the
     # variance as E[x²] - E[x]², which cancels.
-    grouped = opset23.Reshape(x, [0, groups, -1])
-    one, zero = (opset23.Constant(value_floats=[v] * groups) for v in (1.0, 0.0))
-    normalised = opset23.InstanceNormalization(grouped, one, zero, epsilon=eps)
-    y = opset23.Reshape(normalised, opset23.Shape(x))
+    grouped = _op.Reshape(x, [0, groups, -1])
+    one, zero = (_op.Constant(value_floats=[v] * groups) for v in (1.0, 0.0))
+    normalised = _op.InstanceNormalization(grouped, one, zero, epsilon=eps)
+    y = _op.Reshape(normalised, _op.Shape(x))
 
     channels = [-1] + [1] * (len(x.shape) - 2)
     if weight is not None:
-        y = y * opset23.Reshape(weight, channels)
-    return y if bias is None else y + opset23.Reshape(bias, channels)
+        y = y * _op.Reshape(weight, channels)
+    return y if bias is None else y + _op.Reshape(bias, channels)
 
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
