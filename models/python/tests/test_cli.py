@@ -113,6 +113,10 @@ def test_checkpoint_never_replaces_another_file(refusal, photos, tmp_path):
     notes.write_text("mine")
 
     assert "not a checkpoint" in refusal("init", "--photos", photos, "--out", notes)
+    assert "not a checkpoint" in refusal(
+        "train", tmp_path, "--out", notes, "--overwrite"
+    )
+    assert "not a checkpoint" in refusal("train", tmp_path, "--out", "/")
     assert notes.read_text() == "mine"
 
 

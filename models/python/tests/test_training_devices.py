@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -112,43 +113,56 @@ def test_two_processes_learn_from_the_whole_batch(short, policy, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("number", "send"),
-    [
-        (signal.SIGINT, os.killpg),
-        (signal.SIGTERM, os.kill),
-        (signal.SIGKILL, os.killpg),
-    ],
-)
-def test_two_processes_resume_bit_for_bit_after_a_signal(number, send, short, tmp_path):
-    def start(name):
-        options = ["--steps", "130", "--processes", "2", "--save-every", "0.5"]
-        return subprocess.Popen(
-            [
-                SCRIPT,
-                "train",
-                short,
-                *TINY,
-                *options,
-                "--json",
-                "--out",
-                tmp_path / name,
-            ],
-            stdout=subprocess.PIPE,
+def test_two_processes_resume_bit_for_bit_after_each_signal(short, policy, tmp_path):
+    command = ["train", short, *TINY, "--steps=40", "--processes=2", "--save-every=0"]
+    signals = [
+        (os.killpg, signal.SIGINT, 130),
+        (os.kill, signal.SIGTERM, 143),
+        (os.killpg, signal.SIGKILL, -signal.SIGKILL),
+    ]
+    for send, number, status in signals:
+        with subprocess.Popen(
+            [SCRIPT, *command, "--out", tmp_path / "stopped"],
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
-        )
+        ) as run:
+            next(line for line in run.stderr if line.startswith("step "))
+            send(run.pid, number)
+            log = run.stderr.read()
+        assert run.returncode == status, log
+        assert number == signal.SIGKILL or log.startswith("stopped: saved step")
 
-    with start("stopped") as run:
-        next(line for line in run.stderr if line.startswith("step 100 "))
-        send(run.pid, number)
-        _, log = run.communicate()
-    assert run.returncode == (-number if number == signal.SIGKILL else 128 + number)
-    assert "Traceback" not in log
-
-    reports = [
-        json.loads(start(name).communicate()[0]) for name in ("stopped", "whole")
-    ]
-    assert 0 < reports[0]["resumed_at"] < 130
+    assert policy(*command, "--out", tmp_path / "stopped")["resumed_at"] >= 3
+    policy(*command, "--out", tmp_path / "whole")
     assert (tmp_path / "stopped").read_bytes() == (tmp_path / "whole").read_bytes()
+
+
+@pytest.mark.slow
+def test_accelerate_launch_gives_one_report(short, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    # Without GPUs, this starts its processes on the CPU.
+    launch = [SCRIPT.with_name("accelerate"), "launch", "--multi_gpu", "--no_python"]
+    launch += ["--num_processes=2", f"--main_process_port={port}"]
+    command = [SCRIPT, "train", short, *TINY, "--steps=2", "--json"]
+    result = subprocess.run(
+        [*launch, *command, "--out", tmp_path / "out"],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": processes.LOOPBACK},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["processes"] == 2
+    assert describe(tmp_path / "out")["run"]["step"] == 2
+
+
+@pytest.mark.slow
+def test_refusal_in_a_process_is_reported_once(short, refusal, tmp_path):
+    options = ["--processes", 2, "--learning-rate", 1e30, "--out", tmp_path / "out"]
+    message = refusal("train", short, *TINY, *options)
+
+    assert message.startswith("error: the loss or its gradient is not finite")
+    assert message.count("error:") == 1

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Every field as a JSON value."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in fields(settings):
         value = getattr(settings, field.name)
         if is_dataclass(value):

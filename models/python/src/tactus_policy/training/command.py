@@ -13,7 +13,7 @@ import torch
 from accelerate import Accelerator
 
 from tactus_policy import settings
-from tactus_policy.checkpoint import Checkpoint
+from tactus_policy.checkpoint import Checkpoint, occupant
 from tactus_policy.choice import Choice, choose
 from tactus_policy.data.actions import Labels, absolute_joints
 from tactus_policy.data.dataset import Dataset, describe, gather
@@ -33,6 +33,7 @@ DEFAULT_CACHE_BYTES = 50e9
 def train(options: Namespace) -> dict[str, Any]:
     started = time.monotonic()
     # Mistakes show before any process is started.
+    occupant(options.out)
     open_sources(options, choose(options).image_size)
     report = processes.run(_work, options)
     return report and report | {"seconds": round(time.monotonic() - started, 1)}

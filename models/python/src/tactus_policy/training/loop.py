@@ -53,14 +53,15 @@ class Loop:
         ):
             for step, batch in enumerate(self.batches.after(done), done + 1):
                 losses, stop = self._step(step, batch, requests)
-                progress.record(step, losses)
-                if step == steps:
-                    break
-
-                if is_main and (stop or time.monotonic() - saved >= self.save_seconds):
+                progress.recent.append(losses)
+                due = stop or time.monotonic() - saved >= self.save_seconds
+                if is_main and due and step < steps:
                     self._save_to_resume(self._record(step, progress))
                     saved = time.monotonic()
-                if stop:
+
+                # After saving: the same Ctrl-C may have ended the log's reader.
+                progress.show(step)
+                if stop and step < steps:
                     # A launcher may end all processes once the first has gone.
                     self.accelerator.wait_for_everyone()
                     raise Stopped(

@@ -6,6 +6,7 @@ import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
+from multiprocessing import get_context
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,8 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from accelerate.utils import check_cuda_p2p_ib_support
-from torch import distributed, multiprocessing
+from torch import distributed
+from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, spawn
 
 from tactus_policy.errors import InputError
 from tactus_policy.training.stopping import Stopped, stop_requests
@@ -74,28 +76,27 @@ def _work_here(work: Work, options: Namespace) -> Report:
 
 
 def _spawn(work: Work, options: Namespace, count: int) -> Report:
-    outcomes = multiprocessing.get_context("spawn").SimpleQueue()
+    outcomes = get_context("spawn").SimpleQueue()
     received: list[Report | Exception] = []
     with TemporaryDirectory() as folder, stop_requests() as requests:
         arguments = (work, options, count, Path(folder) / "meeting", outcomes)
-        children = multiprocessing.spawn(_child, arguments, count, False, daemon=True)
+        children = spawn(_child, arguments, count, join=False, daemon=True)  # type: ignore[no-untyped-call]
+        told = False
         try:
             while not children.join(0.1, GRACE_SECONDS):
                 received += _drain(outcomes)
-                for child in children.processes if requests else ():
-                    child.terminate()
-        except multiprocessing.ProcessExitedException as error:
-            if requests:
-                raise Stopped("nothing new was saved.", requests[0]) from error
-            received += [*_drain(outcomes), _vanished(error)]
-        except multiprocessing.ProcessRaisedException as error:
-            # One process's refusal breaks the others' exchange, and is the cause.
-            received += [*_drain(outcomes), error]
+                if requests and not told:
+                    told = True
+                    for child in children.processes:
+                        child.terminate()
+            received += _drain(outcomes)
+        except ProcessException as error:
+            # One process's refusal breaks the others' exchange, so it comes first.
+            received += [*_drain(outcomes), _explained(error, requests)]
         finally:
             for child in children.processes:
                 child.kill()
 
-    received += _drain(outcomes)
     for outcome in received:
         if isinstance(outcome, Stopped) and requests:
             raise Stopped(outcome.args[0], requests[0])
@@ -145,8 +146,10 @@ def _drain(outcomes: "SimpleQueue[Report | Exception]") -> list[Report | Excepti
     return received
 
 
-def _vanished(error: Exception) -> InputError:
-    return InputError(
-        f"training ended, as {error}. If memory ran out, lower "
-        "recipe.episodes_per_step; otherwise repeat the command to go on."
-    )
+def _explained(error: ProcessException, requests: list[int]) -> Exception:
+    advice = "Repeat the command to go on from the last save."
+    if requests:
+        return Stopped(advice, requests[0])
+    if isinstance(error, ProcessExitedException):
+        return InputError(f"{error}, perhaps for lack of memory. {advice}")
+    return error

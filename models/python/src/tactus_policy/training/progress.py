@@ -40,8 +40,8 @@ class Progress:
     def __exit__(self, *error: object) -> None:
         self.bar.close()
 
-    def record(self, step: int, losses: dict[str, float]) -> None:
-        self.recent.append(losses)
+    def show(self, step: int) -> None:
+        """Once the step's losses are in `recent`."""
         self.bar.update()
 
         now = time.monotonic()
