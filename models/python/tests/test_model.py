@@ -122,7 +122,7 @@ def test_no_tensor_is_made_on_another_device_than_the_models(model):
         ({"memory.rule": "mamba3", "memory.state_width": "2"}, "give 4 or more"),
         ({"windows": "2,0"}, "windows is .2, 0.; give 1 or more"),
         ({"heads": "3"}, "heads is 3; give a divisor of 16"),
-        ({"execute": "17"}, "execute is 17; give at most 16"),
+        ({"execute": "14"}, "execute is 14; give at least 3 less than horizon"),
         ({"text_lora_rank": "-1"}, "text_lora_rank is -1; give 0 or more"),
     ],
 )

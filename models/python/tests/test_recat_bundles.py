@@ -15,12 +15,13 @@ def test_mamba3_with_late_fusion_equals_the_scan_over_1200_steps(
     changes = [
         "memory.rule=mamba3",
         "memory.mamba3_rate=heavy_tail",
-        "memory.layers=MAM",
+        "memory.layers=AM",
         "memory.state_width=12",
         "memory_read=late",
         "decoder_blocks=3",
         "encoder.layers=A",
         "execute=12",
+        "sampler_steps=2",
     ]
     options = ["--preset", "tiny", "--photos", photos, "--reference-steps", 1200]
     options += [f"--set={change}" for change in changes]
@@ -34,7 +35,7 @@ def test_mamba3_with_late_fusion_equals_the_scan_over_1200_steps(
 
     manifest = tomllib.loads((tmp_path / "bundle/policy.toml").read_text())
     inputs = [entry["input"] for entry in manifest["memory"]]
-    assert [name for name in inputs if "phase" in name] == ["phase.0", "phase.2"]
+    assert [name for name in inputs if "phase" in name] == ["phase.1"]
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """ReCAT with T5, DINOv2 and adapters on both: in PyTorch, in training and in Rust."""
 
+import json
+
 import onnx
 import pytest
 import torch
@@ -21,6 +23,7 @@ from tactus_policy.errors import InputError
 from tactus_policy.interface import Observations
 from tactus_policy.pretrained import merged
 from tactus_policy.recat.config import PRESETS
+from tactus_policy.recat.eager import EagerPolicy
 from tactus_policy.recat.export import export, scanned_features
 from tactus_policy.recat.language import T5
 from tactus_policy.recat.objective import Objective
@@ -49,11 +52,12 @@ def changes(tmp_path_factory):
         "vision_lora_rank": str(VISION_RANK),
         "text_lora_rank": str(TEXT_RANK),
         "encoder.layers": "AM",
-        "memory.layers": "MAM",
+        "memory.layers": "MA",
         "memory.rule": "gdn2",
         "memory_read": "adaln",
         "decoder_blocks": "1",
         "execute": "12",
+        "sampler_steps": "2",
     }
 
 
@@ -138,7 +142,7 @@ def test_training_moves_every_adapter_and_no_pretrained_weight(
     changes, recordings, policy, tmp_path
 ):
     options = [f"--set={key}={value}" for key, value in changes.items()]
-    options += ["--preset", "tiny", "--instruction", RED, "--steps", 3]
+    options += ["--preset", "tiny", "--steps", 3]
     options += ["--set=recipe.episodes_per_step=1", "--out", tmp_path / "trained"]
     policy("train", recordings, *options)
     trained = Checkpoint.load(tmp_path / "trained")
@@ -155,7 +159,10 @@ def test_training_moves_every_adapter_and_no_pretrained_weight(
 
         kept = {name.replace(".base_layer", ""): v for name, v in weights.items()}
         assert all(kept[name].equal(v) for name, v in original.state_dict().items())
-    assert trained.sample.instruction == RED
+
+    with min(recordings.glob("*.mcap")).open("rb") as file:
+        header = json.loads(next(make_reader(file).iter_metadata()).metadata["json"])
+    assert trained.sample.instruction == header["instruction"]
 
 
 def test_rust_equals_the_scan_with_unmerged_adapters_over_1200_steps(
@@ -228,6 +235,15 @@ def test_folder_that_is_no_whole_t5_is_refused(config, message, tmp_path):
     config().save_pretrained(tmp_path)
     with pytest.raises(InputError, match=f"text encoder .*{message}"):
         T5(str(tmp_path), 32, lora_rank=0)
+
+
+def test_eager_policy_follows_its_instruction_with_merged_adapters(seeded):
+    policy, frames = EagerPolicy(seeded.model, RED), start_of(seeded.sample, RED, 1)
+    expected = scanned_features(seeded.model, frames)["z"]
+
+    found = policy.encode(frames.images[0], frames.state[0])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    assert not [name for name in policy.model.state_dict() if "lora" in name]
 
 
 def test_prompt_is_made_on_the_models_device(seeded):

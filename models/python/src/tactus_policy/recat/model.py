@@ -64,16 +64,15 @@ class ReCAT(nn.Module):
         patches = self.backbone(images)
         joints = self.embed_state(state)[:, None]
 
-        encoded: Tensor
         if prompt is None:
             vision = self.compressor(patches, self.compressor.ask())
-            encoded = self.encoder(torch.cat([vision, joints], 1))
+            encoded: Tensor = self.encoder(torch.cat([vision, joints], 1))
             return encoded[:, -1]
 
         vision = self.compressor(patches, prompt.queries)
         tokens = torch.cat([vision, prompt.text + prompt.place * joints], 1)
-        encoded = self.encoder(tokens, prompt.bias)
-        return (encoded[:, vision.shape[1] :] * prompt.place).sum(1)
+        after_vision: Tensor = self.encoder(tokens, prompt.bias)[:, vision.shape[1] :]
+        return (after_vision * prompt.place).sum(1)
 
     @torch.no_grad()
     def encode_episode(
