@@ -89,9 +89,10 @@ def write_graph(
     assert program is not None
 
     widen_attention_masks(program.model.graph)
-    model = optimize(
-        program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT
-    )
+    with _quiet():
+        model = optimize(
+            program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT
+        )
     _name_ports(model.graph, list(inputs), outputs)
     _check(path.stem, model.graph, caches)
     _save(model, path)
