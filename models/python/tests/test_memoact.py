@@ -259,6 +259,7 @@ def test_unet_with_its_film_in_two_terms_equals_lerobots():
         (lambda: replace(PRESETS["paper"], stride=3), "divisor of execute"),
         (lambda: replace(PRESETS["paper"], execute=24), "at most the horizon"),
         (lambda: replace(PRESETS["paper"], memory_dropout=1.0), "below 1"),
+        (lambda: replace(PRESETS["demo"], conv_channels=()), "positive widths"),
         (lambda: Consolidation(30), "divisor of the width"),
         (lambda: Consolidation(WIDTH, MemoryConfig(kind="none")), "Leave the module"),
         (lambda: Consolidation(WIDTH)(torch.zeros(2, 9, WIDTH)), "one episode"),

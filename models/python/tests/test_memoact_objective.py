@@ -106,6 +106,20 @@ def test_action_loss_reaches_every_weight(example, kind):
     assert not idle
 
 
+def test_long_episode_read_in_blocks_has_the_same_gradients(example, monkeypatch):
+    losses = objective()
+
+    def gradients():
+        torch.manual_seed(1)
+        return torch.autograd.grad(losses([example])["action"], weights)
+
+    weights = list(losses.model.parameters())
+    at_once = gradients()
+    three_steps = example.images[:3].numel()
+    monkeypatch.setattr("tactus_policy.memoact.objective.BLOCK_BYTES", three_steps)
+    torch.testing.assert_close(gradients(), at_once)
+
+
 def test_sampler_never_clips_an_action_that_training_saw(example):
     losses = objective()
     losses([example])

@@ -122,6 +122,10 @@ class Config:
         _positive("", self, "width", "ffn_width", "readout_heads", "readout_head_width")
         _positive("", self, "horizon", "execute", "stride")
         _one_of("loss", self.loss, LOSSES)
+        _require(
+            min(self.conv_channels, default=0) >= 1,
+            f"conv_channels is {self.conv_channels}. Give one or more positive widths.",
+        )
         multiple = 2 ** (len(self.unet.widths) - 1)
         _require(
             self.horizon % multiple == 0,

@@ -1,9 +1,12 @@
 """What training minimises: the denoising error, and that of a training-only head."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from diffusers.schedulers.scheduling_ddpm import DDPMScheduler
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from tactus_policy.memoact.config import SCHEDULE
 from tactus_policy.memoact.model import MemoAct
@@ -14,6 +17,8 @@ from tactus_policy.training.example import Example
 HUBER_WIDTH = 0.025
 # Frames are read and encoded in blocks of about this many bytes.
 BLOCK_BYTES = 1 << 23
+# An episode's later blocks keep no activations, and are encoded again for the gradient.
+KEPT_BLOCKS = 4
 
 
 class Objective(nn.Module):
@@ -61,11 +66,17 @@ class Objective(nn.Module):
         return memory.fuse(tokens, torch.cat(banks), kept), kept[:, 0]
 
     def _encode(self, example: Example) -> Tensor:
-        block = max(1, BLOCK_BYTES // torch.Size(example.images.shape).numel())
-        pairs = zip(
-            example.images.split(block), example.state.split(block), strict=True
-        )
-        return torch.cat([self.model.encode(*pair) for pair in pairs])
+        def encode(steps: slice) -> Tensor:
+            return self.model.encode(example.images[steps], example.state[steps])
+
+        size = max(1, BLOCK_BYTES // math.prod(example.images.shape))
+        blocks = [slice(at, at + size) for at in range(0, len(example.state), size)]
+        kept = [encode(block) for block in blocks[:KEPT_BLOCKS]]
+        rest = [
+            checkpoint(encode, block, use_reentrant=False, preserve_rng_state=False)
+            for block in blocks[KEPT_BLOCKS:]
+        ]
+        return torch.cat(kept + rest)
 
     def _denoising_errors(self, fused: Tensor, chunks: Tensor) -> Tensor:
         config, unet = self.model.config, self.model.unet
