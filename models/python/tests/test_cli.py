@@ -1,5 +1,6 @@
 """Bad input to `tactus-policy` gets a cause and a fix, and harms no file."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -7,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
-from tactus_policy.checkpoint import Checkpoint
+from tactus_policy.checkpoint import Checkpoint, describe
 
 
 def test_installed_command_fails_without_a_traceback(tmp_path):
@@ -118,6 +119,19 @@ def test_checkpoint_never_replaces_another_file(refusal, photos, tmp_path):
     )
     assert "not a checkpoint" in refusal("train", tmp_path, "--out", "/")
     assert notes.read_text() == "mine"
+
+
+def test_checkpoint_that_names_no_policy_or_run_is_recat_and_is_kept(
+    refusal, checkpoint, photos, tmp_path
+):
+    path, described = tmp_path / "plain", describe(checkpoint)
+    plain = {key: described[key] for key in ("format", "config", "interface")}
+    save_file(load_file(checkpoint), path, {"tactus": json.dumps(plain)})
+    (tmp_path / "unread.mcap").touch()
+
+    assert Checkpoint.load(path).policy == "recat"
+    assert "--overwrite" in refusal("train", tmp_path, "--out", path)
+    assert "--overwrite" in refusal("init", "--photos", photos, "--out", path)
 
 
 def test_only_a_checkpoint_can_be_exported(refusal, checkpoint, tmp_path):

@@ -80,7 +80,7 @@ def _spawn(work: Work, options: Namespace, count: int) -> Report:
     received: list[Report | Exception] = []
     with TemporaryDirectory() as folder, stop_requests() as requests:
         arguments = (work, options, count, Path(folder) / "meeting", outcomes)
-        children = spawn(_child, arguments, count, join=False, daemon=True)  # type: ignore[no-untyped-call]
+        children = spawn(_child, arguments, count, join=False, daemon=True)
         told = False
         try:
             while not children.join(0.1, GRACE_SECONDS):
