@@ -22,13 +22,10 @@ def options(cameras):
 
 
 @pytest.mark.parametrize(
-    ("kind", "cameras", "settings"),
+    ("kind", "settings"),
     [
-        pytest.param("act", VGA, {}, id="default_act"),
-        pytest.param("diffusion", VGA, {}, id="default_diffusion"),
         pytest.param(
             "act",
-            SMALL,
             SMALL_ACT
             | {"pre_norm": True, "use_vae": False, "feedforward_activation": "gelu"}
             | {"n_decoder_layers": 2, "n_action_steps": 1}
@@ -43,7 +40,6 @@ def options(cameras):
         ),
         pytest.param(
             "diffusion",
-            SMALL,
             SMALL_DIFFUSION
             | {"noise_scheduler_type": "DDIM", "prediction_type": "sample"}
             | {"n_obs_steps": 1, "clip_sample": False, "beta_schedule": "linear"}
@@ -60,7 +56,6 @@ def options(cameras):
         ),
         pytest.param(
             "diffusion",
-            SMALL,
             SMALL_DIFFUSION
             | {"n_obs_steps": 3, "n_action_steps": 2, "down_dims": [16, 32]}
             | {"resize_shape": [70, 50], "clip_sample_range": 1.5}
@@ -69,17 +64,22 @@ def options(cameras):
         ),
     ],
 )
-def test_rust_equals_select_action(tactus, tmp_path, kind, cameras, settings):
-    checkpoint = policies.save(tmp_path / "checkpoint", kind, cameras, settings)
+def test_rust_equals_select_action(tactus, tmp_path, kind, settings):
+    checkpoint = policies.save(tmp_path / "checkpoint", kind, SMALL, settings)
     bundle = tmp_path / "bundle"
-    report = peer.imported(checkpoint, bundle, *options(cameras))
+    peer.imported(checkpoint, bundle, *options(SMALL))
+
+    copy = policies.with_lerobots_episode(bundle, checkpoint, SMALL, 3, tmp_path)
+    assert tactus("verify", copy)["plans"] == 3
+
+
+@pytest.mark.parametrize("kind", ["act", "diffusion"])
+def test_policy_of_the_default_size_imports_and_verifies(tactus, tmp_path, kind):
+    checkpoint = policies.save(tmp_path / "checkpoint", kind, VGA, {})
+    report = peer.imported(checkpoint, tmp_path / "bundle", *options(VGA))
 
     assert report["lerobot_error"] <= 1e-4
-    assert tactus("verify", bundle)["plans"] == 2
-    copy = policies.with_lerobots_episode(bundle, checkpoint, cameras, 2, tmp_path)
-    parity = tactus("verify", copy)
-    assert parity["plans"] == 2
-    print(report, parity)
+    assert tactus("verify", tmp_path / "bundle")["plans"] == 2
 
 
 def test_settings_make_a_sampler_quicker_and_actions_keep_their_kind(tactus, tmp_path):

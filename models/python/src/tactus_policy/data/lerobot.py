@@ -165,7 +165,8 @@ class LeRobotDataset:
     def _read_tasks(self) -> dict[int, str]:
         table = _read_metadata(self._folder / "meta" / "tasks.parquet", None)
         # The text is a pandas index, whose column has had several names.
-        return dict(enumerate(table.drop_columns("task_index")[0].to_pylist()))
+        texts = [table[name] for name in table.column_names if name != "task_index"]
+        return dict(enumerate(texts[0].to_pylist())) if texts else {}
 
 
 def _read_metadata(path: Path, columns: list[str] | None) -> pa.Table:
@@ -192,7 +193,7 @@ def _frames(
         for tick in zip(*(read() for read in cameras), strict=True):
             resized = [each.resize(size, Image.Resampling.BILINEAR) for each in tick]
             yield np.stack([np.asarray(each) for each in resized])
-    except (pa.ArrowException, av.FFmpegError, OSError, ValueError) as error:
+    except (pa.ArrowException, av.FFmpegError, KeyError, OSError, ValueError) as error:
         raise InputError(
             f"a picture in {name} is damaged ({error}). Copy the dataset again, or "
             "delete the episode with lerobot-edit-dataset."

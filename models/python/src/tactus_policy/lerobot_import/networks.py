@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lerobot.utils.constants import OBS_IMAGES, OBS_STATE
 from torch import Tensor
 
 from tactus_policy.export import DDIM, DDPM, Direct, Window
@@ -28,10 +27,33 @@ class Adapter:
 
 def act(policy: Any, adapter: Adapter) -> dict[str, Any]:
     """ACT has no memory, so all of it runs once a plan."""
+    model = policy.model
 
+    # LeRobot's own `forward` takes each picture's tokens apart and stacks them again,
+    # which would be four in five of the graph's operators. Tokens are [count, 1, width].
     def denoise(images: Images, state: Tensor) -> Tensor:
-        batch = {OBS_STATE: adapter.state(state), OBS_IMAGES: adapter.pictures(images)}
-        chunk: Tensor = policy.model(batch)[0]
+        latent = torch.zeros(1, policy.config.latent_dim)
+        tokens = [
+            model.encoder_latent_input_proj(latent)[None],
+            model.encoder_robot_state_input_proj(adapter.state(state))[None],
+        ]
+        places = [model.encoder_1d_feature_pos_embed(torch.arange(2))[:, None]]
+        for picture in adapter.pictures(images):
+            grid = model.backbone(picture)["feature_map"]
+            tokens.append(_as_tokens(model.encoder_img_feat_input_proj(grid)))
+            places.append(_as_tokens(model.encoder_cam_feat_pos_embed(grid)))
+
+        place = torch.cat(places)
+        queries = model.decoder_pos_embed(torch.arange(policy.config.chunk_size))[
+            :, None
+        ]
+        decoded = model.decoder(
+            torch.zeros_like(queries),
+            model.encoder(torch.cat(tokens), pos_embed=place),
+            encoder_pos_embed=place,
+            decoder_pos_embed=queries,
+        )
+        chunk: Tensor = model.action_head(decoded.transpose(0, 1))
         return chunk * adapter.action_signs
 
     return {
@@ -87,6 +109,10 @@ def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
         "denoise": denoise,
         **functions,
     }
+
+
+def _as_tokens(grid: Tensor) -> Tensor:
+    return grid.flatten(2).permute(2, 0, 1)
 
 
 NETWORKS = {"act": act, "diffusion": diffusion}

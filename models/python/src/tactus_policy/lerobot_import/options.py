@@ -14,10 +14,10 @@ def _null(text: str) -> None:
 
 # LeRobot's settings that change how a trained policy is run, and none of its weights.
 ADJUSTABLE: dict[str, Callable[[str], object]] = {
-    "n_action_steps": int,
+    "n_action_steps": count,
     "temporal_ensemble_coeff": _null,
     "noise_scheduler_type": str,
-    "num_inference_steps": int,
+    "num_inference_steps": count,
 }
 
 

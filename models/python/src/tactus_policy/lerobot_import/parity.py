@@ -63,14 +63,14 @@ class Parity:
         """Plays the reference's plans to LeRobot as consecutive chunks of an episode."""
         reference = load_file(bundle / REFERENCE)
         signs = self.action.gain.sign().float()
-        draws = reference["noise"].flatten(0, 1) * signs if "noise" in reference else []
+        noise = reference.get("noise", torch.empty(0, 0, 0, len(signs)))
 
         # Between two plans LeRobot must see `execute` ticks, of which only the last
         # few count. The reference holds no more than those.
         steps = [0] * (1 + self.execute - self._gap) + list(range(1, self._gap + 1))
         steps += [self._gap] * (self.execute - 1)
         self.trained.policy.reset()
-        with _Noise(draws):
+        with _Noise(noise.flatten(0, 1) * signs):
             theirs = torch.cat([self._select(reference, step) for step in steps])
 
         ours = reference["actions"][:, : self.execute].flatten(0, 1)

@@ -1,5 +1,6 @@
 """Loads a checkpoint through LeRobot, on the CPU and with nothing downloaded."""
 
+from argparse import ArgumentTypeError
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -113,7 +114,7 @@ def _adjusted(config: Any, settings: Mapping[str, str]) -> Any:
     try:
         changes = {key: ADJUSTABLE[key](text) for key, text in settings.items()}
         return replace(config, **changes)
-    except (NotImplementedError, ValueError) as error:
+    except (ArgumentTypeError, NotImplementedError, ValueError) as error:
         given = ", ".join(f"{key}={text}" for key, text in settings.items())
         raise InputError(f"--set {given} does not fit: {error}") from error
 
