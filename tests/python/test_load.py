@@ -15,7 +15,7 @@ def test_each_episode_runs_and_records_the_bundle_that_was_loaded_last(lab):
     first = toy_bundle.write(lab.folder / "first", max_steps=8)
     other = {"max_steps": 9, "rate_hz": 10.0, "camera": "wrist"}
     toy_bundle.write(lab.folder / "second one", **other)
-    lab.run(first)
+    lab.run(first, policy="delay_ticks = 2")
     before = lab.carry_out("start")
 
     code, status = lab.tactus("load", "second one", "--connect", lab.endpoint)
