@@ -119,6 +119,27 @@ impl Bundle {
         .map(|file| (file, self.source.read(file)))
     }
 
+    /// Refuses a bundle that would run the machine out of memory, and so end a daemon that loads
+    /// it. A file and ONNX Runtime's copy of it are there at once.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        let sizes = (self.manifest.files.keys())
+            .filter_map(|file| Some(self.folder()?.join(file).metadata().ok()?.len()));
+        let needed = 2.0 * sizes.map(|bytes| bytes as f64).sum::<f64>() / 1e9;
+
+        let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+        let available = memory.lines().find_map(|line| {
+            let kibibytes = line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?;
+            Some(kibibytes.trim().parse::<f64>().ok()? * 1024.0 / 1e9)
+        });
+        match available {
+            Some(available) if available < needed => Err(Error::Input(format!(
+                "loading takes twice the bundle's size, {needed:.1} GB, and {available:.1} GB of \
+                 memory is available; free some"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn read(&self, file: &str) -> Result<Arc<[u8]>> {
         let expected = self.manifest.files.get(file).ok_or_else(|| {
             Error::manifest("files", format!("has no SHA-256 for `{file}`; add it"))

@@ -43,7 +43,12 @@ impl Channels {
             .collect()
     }
 
-    /// Turns a chunk of actions into joint positions. `origin` is the joints at the plan's tick.
+    /// Whether this joint's actions count from where it is.
+    pub fn counts_from_joint(&self, name: &String) -> bool {
+        !matches!(self.kind, None | Some(ActionKind::Absolute)) && !self.absolute.contains(name)
+    }
+
+    /// Turns a chunk of actions into joint positions. `origin` is what they count from.
     pub(crate) fn make_positions(&self, chunk: &mut [Vec<f64>], origin: &[f64], period: f64) {
         let (gain, adds_up) = match self.kind {
             None | Some(ActionKind::Absolute) => return,
@@ -53,7 +58,7 @@ impl Channels {
         };
 
         for (joint, name) in self.names.iter().enumerate() {
-            if self.absolute.contains(name) {
+            if !self.counts_from_joint(name) {
                 continue;
             }
             let mut from = origin[joint];

@@ -71,6 +71,11 @@ impl Language {
 
     pub fn instruct(&mut self, text: &str) -> Result<()> {
         let (ids, length) = (self.tokenise(text)?, self.spec.length);
+        if text.trim().is_empty() || ids == self.tokenise("")? {
+            return Err(Error::Input(
+                "this policy needs an instruction; give one".into(),
+            ));
+        }
         if ids.len() > length {
             return Err(Error::Input(format!(
                 "the instruction has {} tokens, and the policy reads at most {length}; shorten it",

@@ -91,12 +91,9 @@ impl Observer {
     /// Starts an episode. A policy without language ignores the instruction.
     pub fn begin(&mut self, instruction: Option<&str>) -> Result<()> {
         self.reset();
-        let Some(language) = &mut self.language else {
-            return Ok(());
-        };
-        let missing = || Error::Input("this policy needs an instruction; give one".into());
-        let text = instruction.filter(|text| !text.trim().is_empty());
-        language.instruct(text.ok_or_else(missing)?)
+        (self.language.as_mut()).map_or(Ok(()), |language| {
+            language.instruct(instruction.unwrap_or_default())
+        })
     }
 
     pub(crate) fn tokens(&self) -> Option<&[i64]> {

@@ -147,8 +147,8 @@ impl Planner {
         self.sampler.draws * self.sample_len()
     }
 
-    /// The chunk as joint positions: one row per tick, in the manifest's order. `origin` is those
-    /// joints as measured at the plan's tick.
+    /// The chunk as joint positions: one row per tick, in the manifest's order. Actions that are
+    /// changes count from `origin`.
     pub fn plan(
         &mut self,
         input: &PlanInput,

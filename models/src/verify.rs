@@ -15,8 +15,9 @@ pub const FEATURE_TOLERANCE: f32 = 1e-3;
 const IMAGE_TOLERANCE: f32 = 1.0;
 
 /// What was compared, and the largest differences found.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Parity {
+    pub instruction: Option<String>,
     pub steps: usize,
     pub plans: usize,
     pub merges: usize,
@@ -120,12 +121,14 @@ fn check_preparation(reference: &Reference<'_>, manifest: &Manifest) -> Result<(
     Ok(())
 }
 
-fn check_instruction(reference: &Reference<'_>, observer: &mut Observer) -> Result<()> {
-    observer.begin(Some(reference.text("instruction")?))?;
+/// Returns the reference's instruction, which the observer then follows.
+fn check_instruction(reference: &Reference<'_>, observer: &mut Observer) -> Result<String> {
+    let text = reference.text("instruction")?;
+    observer.begin(Some(text))?;
 
     let (ours, theirs) = (observer.tokens(), reference.integers("tokens", 0)?);
     if ours == Some(&theirs) {
-        return Ok(());
+        return Ok(text.into());
     }
     let ours = ours.unwrap_or_default();
     let problem = format!("are {theirs:?}, but the bundle's tokenizer gives {ours:?}");
@@ -185,12 +188,13 @@ pub(crate) fn verify(
     let reference = Reference::new(&manifest.reference, &bytes)?;
     check_manifest(&reference, manifest)?;
     check_preparation(&reference, manifest)?;
-    if manifest.reads_language() {
-        check_instruction(&reference, observer)?;
-    }
+    let instruction = (manifest.reads_language())
+        .then(|| check_instruction(&reference, observer))
+        .transpose()?;
 
     let (plan_steps, _) = reference.bytes("plan_step", Dtype::I64)?.0.as_chunks();
     let mut parity = Parity {
+        instruction,
         steps: reference.bytes("state", Dtype::F32)?.1,
         ..Parity::default()
     };

@@ -1,6 +1,8 @@
 """`load` swaps bundles while the robot is idle, and a bad one changes nothing."""
 
 import json
+import os
+
 
 import episode_files
 import toy_bundle
@@ -50,7 +52,10 @@ def test_bad_bundle_is_refused_by_its_cause_and_the_old_one_still_runs(lab):
 
     cut = write("cut")
     (cut / "denoise.onnx").write_bytes((cut / "denoise.onnx").read_bytes()[:-9])
+    huge = write("huge")
+    os.truncate(huge / "denoise.onnx", 10**13)
     for bundle, cause in [
+        (huge, "of memory is available"),
         (lab.folder / "absent", "No such file"),
         ("old", "absolute path"),
         (cut, "altered or cut short"),

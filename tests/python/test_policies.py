@@ -111,6 +111,43 @@ def test_changes_count_from_the_joints_at_the_plans_tick(lab, kind, action, move
     assert_replays(lab, outcome)
 
 
+def test_changes_after_a_wait_count_from_the_held_action_and_the_last_plan_runs(lab):
+    pose = dict.fromkeys(HOME, 0.0) | {"joint1": 0.02}
+    options = {"action": {"kind": "delta"}, "timing": TIMELESS, "max_steps": 13}
+    bundle = toy_bundle.write(lab.folder / "toy", pose=pose, **options)
+    targets = distinct_targets(evaluate(lab, "--bundle", bundle, "--cadence", "wait"))
+
+    expected = 0.02 * np.arange(1, 14)
+    assert [target[0] for target in targets] == pytest.approx(expected, abs=1e-6)
+
+
+def test_changes_that_keep_pushing_at_a_wall_are_a_fault_and_free_ones_are_not(lab):
+    def run(joint):
+        pose = dict.fromkeys(HOME, 0.0) | {joint: 0.012}
+        options = {"action": {"kind": "delta"}, "max_steps": 150}
+        bundle = toy_bundle.write(lab.folder / joint, pose=pose, **options)
+        _, result = lab.tactus("eval", "--bundle", bundle, "--record", "out")
+        return result["results"][0]
+
+    assert run("joint7")["reason"] == "reached max_steps, 150"
+    outcome = run("joint2")
+    assert outcome["fault"] and "held joint2 back" in outcome["reason"]
+    assert_replays(lab, outcome)
+
+
+def test_late_plan_of_a_strided_policy_leaves_no_gap_and_replays(lab):
+    options = {"turn": ("joint1", 0.002), "timing": {"stride": 4}, "max_steps": 45}
+    bundle = toy_bundle.write(lab.folder / "toy", **options)
+    lab.run(bundle, "[sim.inject]\nplanner_delay_ms = [280, 300]")
+    outcome = lab.episode()
+
+    topics = episode_files.read(outcome["recording"])
+    assert outcome["late_plans"] > 3
+    assert all(plan.planned_at_tick % 4 == 0 for plan in topics["/plan"].values())
+    assert sorted(commands(topics)) == list(range(min(topics["/plan"]), 45))
+    assert_replays(lab, outcome)
+
+
 def test_instruction_comes_with_start_and_a_bad_one_moves_nothing(lab):
     bundle = toy_bundle.write(lab.folder / "toy", max_steps=8, language=True)
     lab.run(bundle, policy='instruction = "left"')

@@ -114,13 +114,15 @@ pub fn bench(args: BenchArgs, output: &Output) -> Result<()> {
 
     let mut report = json!({"name": bundle.manifest.name, "steps": stages.tick.count()});
     let mut text = format!("{:10}{:>11}{:>11}{:>11}", "ms", "p50", "p99", "worst");
-    for (name, timings) in [
+    let rows = [
+        ("instruct", &stages.instruct),
         ("prepare", &stages.prepare),
         ("encode", &stages.encode),
         ("remember", &stages.remember),
         ("tick", &stages.tick),
         ("plan", &stages.plan),
-    ] {
+    ];
+    for (name, timings) in rows.into_iter().filter(|(_, timings)| timings.count() > 0) {
         let times = timings.summary();
         report["stages"][name] = json!(times);
         text += &format!(

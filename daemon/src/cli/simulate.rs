@@ -28,7 +28,6 @@ enum Family {
 }
 
 #[derive(clap::Args)]
-
 pub struct PolicyChoice {
     /// A built-in policy [default: recat]
     #[arg(long)]

@@ -24,8 +24,12 @@ pub struct Step {
     pub actions: Vec<Action>,
     /// Encode this tick's observation, and advance memory.
     pub observe: bool,
-    /// Start a plan from this tick's features.
+    /// The next plan is to be made from this tick, unless a later one says so before it starts.
+    pub plan_from_here: bool,
+    /// Start that plan.
     pub plan: bool,
+    /// The arm holds its last action, for a plan that is in flight.
+    pub holding: bool,
     /// By how many ticks the plan in flight has missed its adoption.
     pub plan_late_by: u32,
 }
@@ -52,6 +56,8 @@ pub struct Episode {
     in_flight: Option<(u32, Option<Chunk>)>,
     /// The step from which the next plan is due.
     next_plan: u32,
+    /// The tick and step that a plan will be made from, once the one in flight is adopted.
+    due: Option<(u32, u32)>,
 }
 
 impl Episode {
@@ -65,6 +71,7 @@ impl Episode {
             following: None,
             in_flight: None,
             next_plan: 0,
+            due: None,
         }
     }
 
@@ -86,15 +93,19 @@ impl Episode {
 
     pub fn step(&mut self) -> Result<Step, End> {
         // The tick that adopts a chunk still belongs to the step that asked for it.
-        let waiting = self.pacing.cadence == Cadence::Wait && self.in_flight.is_some();
+        let waiting = self.holding();
         let number = (!waiting).then_some(self.steps);
         let plan_late_by = self.adopt()?;
 
         let observe = number.is_some_and(|number| number.is_multiple_of(self.timing.stride));
-        let plan = observe && self.in_flight.is_none() && self.steps >= self.next_plan;
-        if plan {
-            self.in_flight = Some((self.tick, None));
-            self.next_plan = self.steps + self.timing.execute;
+        let plan_from_here = observe && self.steps >= self.next_plan;
+        if plan_from_here {
+            self.due = Some((self.tick, self.steps));
+        }
+        let starting = self.due.take_if(|_| self.in_flight.is_none());
+        if let Some((tick, step)) = starting {
+            self.in_flight = Some((tick, None));
+            self.next_plan = step + self.timing.execute;
         }
 
         let actions = self.actions();
@@ -104,9 +115,15 @@ impl Episode {
             number,
             actions,
             observe,
-            plan,
+            plan_from_here,
+            plan: starting.is_some(),
+            holding: self.holding(),
             plan_late_by,
         })
+    }
+
+    fn holding(&self) -> bool {
+        self.pacing.cadence == Cadence::Wait && self.in_flight.is_some()
     }
 
     fn actions(&self) -> Vec<Action> {
@@ -217,18 +234,23 @@ mod tests {
     /// Runs an episode whose nth plan arrives `takes(n)` ticks after it starts.
     fn run_with(timing: Timing, pacing: Pacing, takes: impl Fn(usize) -> u32) -> (Vec<Step>, End) {
         let mut episode = Episode::new(1, timing, pacing);
-        let (mut steps, mut plans, mut pending) = (Vec::new(), 0, None);
+        let (mut steps, mut plans, mut pending) = (Vec::<Step>::new(), 0, None);
+        let mut from = 0;
         loop {
             let tick = episode.tick();
             if let Some((_, planned)) = pending.take_if(|(arrives, _)| *arrives == tick) {
                 assert!(episode.deliver(&chunk(1, planned)));
             }
-            match check_length(episode.steps, timing.max_steps).and_then(|()| episode.step()) {
+            let done = steps.iter().filter(|step| !step.holding).count() as u32;
+            match check_length(done, timing.max_steps).and_then(|()| episode.step()) {
                 Err(end) => return (steps, end),
                 Ok(step) => {
+                    if step.plan_from_here {
+                        from = tick;
+                    }
                     if step.plan {
                         assert!(pending.is_none(), "two plans in flight");
-                        pending = Some((tick + takes(plans), tick));
+                        pending = Some((tick + takes(plans), from));
                         plans += 1;
                     }
                     steps.push(step);
@@ -297,7 +319,7 @@ mod tests {
     }
 
     #[test]
-    fn late_plan_shifts_no_step_of_a_strided_memory_and_plans_start_only_on_those_steps() {
+    fn late_plan_shifts_no_step_of_a_strided_memory_and_the_next_plan_follows_at_once() {
         let timing = Timing {
             stride: 4,
             ..TIMING
@@ -308,7 +330,9 @@ mod tests {
         };
 
         assert_eq!(ticks(|step| step.observe), [0, 4, 8, 12, 16]);
-        assert_eq!(ticks(|step| step.plan), [0, 4, 12, 16]);
+        assert_eq!(ticks(|step| step.plan), [0, 4, 9, 12, 16]);
+        assert_eq!(steps[10].actions[0], [10.0, 8.0]);
+        assert!(steps[1..].iter().all(|step| step.actions.len() == 3));
     }
 
     #[test]

@@ -10,6 +10,7 @@ pub mod episode;
 pub mod frames;
 pub mod homing;
 pub mod joints;
+pub mod shortfall;
 pub mod supervisor;
 
 /// The fewest ticks of trajectory in a joint command. The servo can ride out two missed ticks.

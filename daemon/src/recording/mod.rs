@@ -120,7 +120,7 @@ pub struct Response {
     pub proposed: Option<Action>,
     pub sent: Vec<Action>,
     pub plan_late_by: u32,
-    /// The tick only waited for a plan, and was no step of the policy.
+    /// The arm only held still for a plan.
     pub waited: bool,
     pub features: Vec<f32>,
     pub memory: Option<Vec<f32>>,

@@ -174,11 +174,13 @@ impl Reader {
         closing: ros::Tick,
     ) -> Result<RecordedTick> {
         let number = closing.tick;
-        let joints = tick.observation.joints.measured.len();
-        ensure!(
-            joints == self.header.joints.len(),
-            "tick {number} has {joints} joint states"
-        );
+        let joints = &tick.observation.joints;
+        for joints in [joints.measured.len(), joints.commanded.len()] {
+            ensure!(
+                joints == self.header.joints.len(),
+                "tick {number} has {joints} joint states"
+            );
+        }
 
         for (camera, reused) in self.header.cameras.iter().zip(closing.reused_frames) {
             let image = (images.remove(&camera.name))

@@ -15,6 +15,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::FileTypeExt;
 
 use serde::{Deserialize, Serialize};
+use tactus_drivers::motion::Tolerances;
 use tactus_drivers::sim::Task;
 
 use self::section::{Checked, Section};
@@ -34,6 +35,8 @@ pub struct Rig {
 pub struct Joint {
     pub name: String,
     pub unit: String,
+    /// Its arm's; `None` for a gripper.
+    pub tolerances: Option<Tolerances>,
 }
 
 fn is_local(endpoint: &str) -> bool {
@@ -187,15 +190,20 @@ impl Rig {
 
     /// Every arm's joints and then its gripper. Joint states are in this order.
     pub fn joints(&self) -> Vec<Joint> {
-        let joint = |unit: &'static str| {
+        let joint = |unit: &'static str, tolerances| {
             move |name: &String| Joint {
                 name: name.clone(),
                 unit: unit.into(),
+                tolerances,
             }
         };
         (self.arms.iter())
             .flat_map(|arm| {
-                (arm.joints.iter().map(joint("rad"))).chain(arm.gripper.iter().map(joint("m")))
+                let joints = arm
+                    .joints
+                    .iter()
+                    .map(joint("rad", Some(arm.envelope.tolerances)));
+                joints.chain(arm.gripper.iter().map(joint("m", None)))
             })
             .collect()
     }

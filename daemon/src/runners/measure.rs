@@ -9,6 +9,8 @@ use crate::timings::Timings;
 
 #[derive(Default)]
 pub struct Stages {
+    /// Empty without language.
+    pub instruct: Timings,
     pub prepare: Timings,
     pub encode: Timings,
     pub remember: Timings,
@@ -25,7 +27,9 @@ pub fn measure(
     go_on: impl Fn(u32) -> bool,
 ) -> Result<Stages> {
     let Policy {
-        observer, planner, ..
+        observer,
+        planner,
+        parity,
     } = policy;
 
     let mut cameras = Vec::new();
@@ -39,6 +43,12 @@ pub fn measure(
     }
 
     let mut stages = Stages::default();
+    if let Some(instruction) = &parity.instruction {
+        let start = Instant::now();
+        observer.begin(Some(instruction))?;
+        stages.instruct.record(start.elapsed().as_secs_f64());
+    }
+
     let timing = &manifest.timing;
     let looks = (0..).step_by(timing.stride as usize);
     for tick in looks.take_while(|&tick| go_on(tick)) {

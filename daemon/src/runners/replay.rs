@@ -65,17 +65,12 @@ fn compare(ours: &Response, recorded: &Response, tolerance: f64) -> Option<Strin
         |response: &Response| (response.arrived.as_ref()).map(|chunk| chunk.actions.concat());
     let memory = |response: &Response| response.memory.clone().unwrap_or_default();
     let banks = |response: &Response| -> Vec<_> {
-        (response
-            .consolidations
-            .iter()
-            .map(|event| event.long.clone()))
-        .collect()
+        (response.consolidations.iter().cloned())
+            .map(|event| [event.long, event.short, event.summarised, event.dropped])
+            .collect()
     };
     if banks(ours) != banks(recorded) {
-        let (ours, recorded) = (banks(ours), banks(recorded));
-        return Some(format!(
-            "the long bank covers the ticks {ours:?}, not {recorded:?}"
-        ));
+        return Some("the consolidations cover other ticks".into());
     }
 
     [

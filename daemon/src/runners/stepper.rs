@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use tactus_models::{Bundle, Manifest, Observer, PlanInput, Planner, Runtime, noise};
 
-use crate::control::budget::Pacing;
+use crate::control::budget::{Cadence, Pacing};
 use crate::control::episode::{Chunk, Episode};
+use crate::control::shortfall::Shortfall;
 use crate::control::{Action, End};
 use crate::recording::{Header, Observation, Platform, PolicyHeader, Response, Session};
 use crate::rig::Rig;
@@ -21,7 +22,7 @@ pub struct PlanJob {
     /// The policy's step, which unlike the tick does not depend on how long an arm waited.
     step: u32,
     input: PlanInput,
-    /// The commanded joints, as measured on this tick.
+    /// What actions that are changes count from.
     origin: Vec<f64>,
 }
 
@@ -85,6 +86,13 @@ pub struct Stepper {
     /// rig's joints.
     state_order: Vec<usize>,
     action_order: Vec<usize>,
+    period: f64,
+    /// The next plan, while the one before it is still in flight.
+    due: Option<PlanJob>,
+    /// What the last tick asked for, which is due at this tick's instant.
+    last_action: Option<Action>,
+    /// By place in an action.
+    shortfalls: Vec<(usize, Shortfall)>,
 }
 
 impl Stepper {
@@ -101,7 +109,24 @@ impl Stepper {
         let order = |names: &[String]| names.iter().map(place).collect::<Result<_>>();
         observer.begin(header.instruction.as_deref())?;
 
+        // After a wait, actions count from the held one, so the servo sees all that is withheld.
+        let watched = policy.pacing.cadence == Cadence::Beat && !header.dry_run;
+        let shortfalls = header.joints.iter().filter_map(|joint| {
+            let place = manifest
+                .action
+                .names
+                .iter()
+                .position(|name| *name == joint.name)?;
+            let shortfall = Shortfall::new(&joint.name, joint.tolerances?);
+            (watched && manifest.action.counts_from_joint(&joint.name))
+                .then_some((place, shortfall))
+        });
+
         Ok(Self {
+            period: header.period(),
+            due: None,
+            last_action: None,
+            shortfalls: shortfalls.collect(),
             episode: Episode::new(header.episode, manifest.timing, policy.pacing),
             id: header.episode,
             seed: header.seed,
@@ -144,22 +169,16 @@ impl Stepper {
         response.proposed = step.actions.first().cloned();
         response.sent = step.actions;
         response.plan_late_by = step.plan_late_by;
-
-        response.waited = step.number.is_none();
+        response.waited = step.holding;
+        let was_due = std::mem::replace(&mut self.last_action, response.proposed.clone());
         let Some(number) = step.number else {
             return Ok(None);
         };
 
-        let images: Vec<_> = observation
-            .pictures
-            .iter()
-            .map(|picture| &picture.rgb)
-            .collect();
+        let joints = &observation.joints;
+        let images: Vec<_> = (observation.pictures.iter().map(|picture| &picture.rgb)).collect();
         let measured = |order: &[usize]| -> Vec<_> {
-            (order
-                .iter()
-                .map(|&joint| observation.joints.measured[joint]))
-            .collect()
+            order.iter().map(|&joint| joints.measured[joint]).collect()
         };
         if step.observe {
             if !self.memory {
@@ -170,18 +189,31 @@ impl Stepper {
                 .map_err(model_fault)?;
             response.features = observer.features();
         }
-
         response.memory = ((number + 1).is_multiple_of(SNAPSHOT_EVERY)).then(|| {
             let since = (number + 1 - SNAPSHOT_EVERY).div_ceil(self.stride);
             observer.snapshot(since as usize)
         });
-        Ok(step.plan.then(|| PlanJob {
-            episode: self.id,
-            tick,
-            seed: self.seed,
-            step: number,
-            input: observer.plan_input(&images),
-            origin: measured(&self.action_order),
-        }))
+
+        if step.plan_from_here {
+            // An arm that waits will stand at the action that it holds, though it is not there yet.
+            let held = response.proposed.clone().filter(|_| step.holding);
+            self.due = Some(PlanJob {
+                episode: self.id,
+                tick,
+                seed: self.seed,
+                step: number,
+                input: observer.plan_input(&images),
+                origin: held.unwrap_or_else(|| measured(&self.action_order)),
+            });
+        }
+        if step.plan
+            && let Some(action) = was_due
+        {
+            for (place, shortfall) in &mut self.shortfalls {
+                let gap = action[*place] - joints.commanded[self.action_order[*place]];
+                shortfall.add(gap, f64::from(tick) * self.period)?;
+            }
+        }
+        Ok(self.due.take_if(|_| step.plan))
     }
 }

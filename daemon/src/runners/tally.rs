@@ -40,7 +40,7 @@ impl Tally {
         self.outcome.ticks
     }
 
-    /// The policy's steps: the ticks that did not just wait for a plan.
+    /// The ticks that count towards `max_steps`: those that did not just wait for a plan.
     pub fn steps(&self) -> u32 {
         self.outcome.ticks - self.outcome.waited_ticks
     }

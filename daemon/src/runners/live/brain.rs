@@ -13,6 +13,9 @@ use crate::rig::Rig;
 use crate::runners::measure::{Stages, measure};
 use crate::runners::stepper::policy_header;
 
+/// The tick thread encodes an instruction while idle, and meanwhile reports queue up.
+const LONGEST_INSTRUCT_S: f64 = 2.0;
+
 /// A policy that this rig and this machine can run.
 pub struct Fitted {
     pub bundle: Bundle,
@@ -44,6 +47,15 @@ pub fn load_for(rig: &Rig, bundle: &Bundle, runtime: &Runtime) -> Result<Policy>
 }
 
 pub fn fit_pacing(rig: &Rig, timing: &Timing, stages: &Stages) -> Result<Pacing> {
+    let instruct = stages.instruct.quantile(1.0);
+    if instruct > LONGEST_INSTRUCT_S {
+        let problem = format!(
+            "encoding an instruction takes {instruct:.1} s, and may take {LONGEST_INSTRUCT_S} s; \
+             use a smaller text encoder, or more policy.tick_threads"
+        );
+        return Err(rig.config.error("policy", problem).into());
+    }
+
     // Not the worst case: the loop catches up after a rare slow tick.
     let measured = Measured {
         tick: stages.tick.quantile(0.9),

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use crossbeam::channel::{Sender, bounded};
-use tactus_models::Runtime;
+use tactus_models::{Bundle, Runtime};
 
 use super::brain::{Brain, Fitted};
 use super::senses::Gaze;
@@ -12,7 +12,12 @@ use crate::recording::Session;
 use crate::rig::Rig;
 use crate::tap::{Tap, tap};
 
-pub type Loaded = Result<Box<(Brain, Gaze)>, String>;
+pub enum Progress {
+    /// To be swapped in, and the old pair given to `free`.
+    Loaded(Box<(Brain, Gaze)>),
+    /// The old pair is freed, or the load has failed.
+    Ended(Result<(), String>),
+}
 
 enum Job {
     Load(BundleSource),
@@ -21,23 +26,25 @@ enum Job {
 
 pub struct Loader {
     jobs: Sender<Job>,
-    results: Tap<Loaded>,
+    results: Tap<Progress>,
 }
 
 fn load(
     rig: &Rig,
-    source: BundleSource,
+    source: &BundleSource,
     runtime: &Runtime,
     session: &Session,
 ) -> Result<(Brain, Gaze)> {
     let mut rig = rig.clone();
-    rig.config.origin = source.to_string();
-    (rig.config.policy.bundle, rig.config.policy.demo) = match source {
-        BundleSource::Bundle(folder) => (Some(folder), None),
-        BundleSource::Demo(name) => (None, Some(name)),
-    };
 
-    let fitted = Fitted::new(&rig, rig.config.open_bundle()?, runtime)?;
+    let (bundle, folder, demo) = match source {
+        BundleSource::Bundle(folder) => (Bundle::open(folder)?, Some(folder), None),
+        BundleSource::Demo(name) => (Bundle::built_in(name)?, None, Some(name)),
+    };
+    // Recordings hold the configuration, which must name the bundle that ran.
+    (rig.config.policy.bundle, rig.config.policy.demo) = (folder.cloned(), demo.cloned());
+
+    let fitted = Fitted::new(&rig, bundle, runtime)?;
     let gaze = Gaze::new(&rig, &fitted.bundle.manifest)?;
     Ok((fitted.wake(&rig, runtime, session)?, gaze))
 }
@@ -49,31 +56,38 @@ impl Loader {
         runtime: Runtime,
         session: Session,
     ) -> Result<Self> {
-        // One load runs at a time, and at most one old policy waits before it.
-        let (jobs, queued) = bounded(2);
+        let (jobs, queued) = bounded(1);
         let (mut done, results) = tap(1);
 
         threads.spawn("loader", Priority::Normal, move || {
             for job in queued {
-                match job {
-                    Job::Free(old) => drop(old),
+                done.try_push(match job {
+                    Job::Free(old) => {
+                        let (brain, _) = *old;
+                        brain.planner.close();
+                        Progress::Ended(Ok(()))
+                    }
                     Job::Load(source) => {
                         tracing::info!("loading {source}");
-                        let loaded = load(&rig, source, &runtime, &session);
-                        done.try_push(loaded.map(Box::new).map_err(|error| format!("{error:#}")));
+                        match load(&rig, &source, &runtime, &session) {
+                            Ok(new) => Progress::Loaded(Box::new(new)),
+                            Err(error) => {
+                                Progress::Ended(Err(format!("cannot load {source}: {error:#}")))
+                            }
+                        }
                     }
-                }
+                });
             }
         })?;
         Ok(Self { jobs, results })
     }
 
-    /// Call it only when the last load's result has been received.
+    /// Call it only when the last load has ended.
     pub fn begin(&self, source: BundleSource) {
         self.jobs.try_send(Job::Load(source)).ok();
     }
 
-    pub fn try_receive(&mut self) -> Option<Loaded> {
+    pub fn try_receive(&mut self) -> Option<Progress> {
         self.results.drain().next()
     }
 

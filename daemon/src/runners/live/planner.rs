@@ -1,5 +1,6 @@
 //! The planner thread.
 
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -25,6 +26,7 @@ struct Planned {
 pub struct PlannerLink {
     jobs: Sender<PlanJob>,
     results: Receiver<Planned>,
+    thread: JoinHandle<()>,
 }
 
 /// The thread has the caller's priority, which must be the normal one, and ends with its link.
@@ -32,7 +34,7 @@ pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
     let (jobs, queued) = bounded::<PlanJob>(BACKLOG);
     let (done, results) = bounded(BACKLOG);
 
-    std::thread::Builder::new()
+    let thread = std::thread::Builder::new()
         .name("planner".into())
         .spawn(move || {
             for job in &queued {
@@ -54,10 +56,20 @@ pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
             }
         })?;
 
-    Ok(PlannerLink { jobs, results })
+    Ok(PlannerLink {
+        jobs,
+        results,
+        thread,
+    })
 }
 
 impl PlannerLink {
+    /// Waits until the thread has finished any plan, and freed its graphs.
+    pub fn close(self) {
+        drop((self.jobs, self.results));
+        self.thread.join().ok();
+    }
+
     /// If the planner is hung and its queue is full, the plan is late, and that ends the episode.
     pub fn try_send(&self, job: PlanJob) {
         self.jobs.try_send(job).ok();

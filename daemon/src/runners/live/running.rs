@@ -38,27 +38,29 @@ fn provoke_faults(parts: &Parts, tick: u32) {
 }
 
 impl Running {
-    /// Opens the gate only once the policy has taken the instruction, and unless a stop has come
-    /// since the gate's count of stops was `stops`.
-    pub fn begin(parts: &mut Parts, options: StartOptions, stops: u64) -> Result<Self, String> {
+    /// Makes the policy ready for an episode, which takes a while if it encodes an instruction.
+    pub fn prepare(parts: &mut Parts, options: StartOptions) -> Result<(Header, Stepper), String> {
         // Short enough to type, and exact in any JSON reader.
         let seed = options.seed.unwrap_or_else(|| random() % 1_000_000);
         let brain = &mut parts.brain;
         let mut header = brain.header.for_episode(parts.status.episode + 1, seed);
         header.instruction = options.instruction.or(header.instruction);
+
         let stepper = Stepper::begin(&mut brain.observer, &brain.manifest, &header)
             .map_err(|error| error.to_string())?;
-        parts.outlet.open(stops)?;
+        Ok((header, stepper))
+    }
 
+    pub fn begin(parts: &mut Parts, (header, stepper): (Header, Stepper)) -> Self {
         if let Some(referee) = &mut parts.referee {
-            referee.set_scene(header.episode, seed);
+            referee.set_scene(header.episode, header.seed);
         }
         parts.status.episode = header.episode;
         parts.status.tick = 0;
         parts.status.stage = None;
         parts.status.instruction.clone_from(&header.instruction);
 
-        Ok(Self {
+        Self {
             stepper,
             ready_at: clock::now(),
             beat: None,
@@ -67,7 +69,7 @@ impl Running {
             take: parts.recorder.begin(header.clone()),
             trouble: None,
             header,
-        })
+        }
     }
 
     /// When the next tick is due, once that is known.

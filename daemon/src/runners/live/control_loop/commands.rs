@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tactus_drivers::clock::Stamp;
+use tactus_drivers::clock::{self, Stamp};
 use tokio::sync::mpsc;
 
 use super::{ControlLoop, DEVICE_PATIENCE_S, GoingHome, Motion, Running};
@@ -10,6 +10,7 @@ use crate::bus::Request;
 use crate::control::homing::check_at_home;
 use crate::messages::{Answer, BundleSource, Command, StartOptions};
 use crate::rig::HOME;
+use crate::runners::live::loader::Progress;
 
 impl ControlLoop {
     pub(super) fn answer(&mut self, request: Request, closing: bool, now: Stamp) {
@@ -22,7 +23,7 @@ impl ControlLoop {
         let result = match request.command {
             Ok(Command::Stop) => Ok(()),
             Ok(_) if closing => Err("the daemon is shutting down".into()),
-            Ok(Command::Start(options)) => self.start(options, request.stops, now),
+            Ok(Command::Start(options)) => self.start(options, request.stops, &request.answer),
             Ok(Command::Home { pose }) => self.home(pose.unwrap_or(HOME.into()), request.stops),
             Ok(Command::Recover) => self.recover(now),
             Ok(Command::Load(source)) => match self.check_idle() {
@@ -64,24 +65,41 @@ impl ControlLoop {
 
     pub(super) fn finish_loading(&mut self, now: Stamp) {
         let parts = &mut self.parts;
-        let Some(loaded) = parts.loader.try_receive() else {
-            return;
+        let result = match parts.loader.try_receive() {
+            None => return,
+            Some(Progress::Ended(result)) => result,
+            Some(Progress::Loaded(mut other)) => {
+                std::mem::swap(&mut parts.brain, &mut other.0);
+                std::mem::swap(&mut parts.senses.gaze, &mut other.1);
+                parts.brain.show_in(&mut parts.status);
+                return parts.loader.free(other);
+            }
         };
 
-        let result = loaded.map(|mut other| {
-            std::mem::swap(&mut parts.brain, &mut other.0);
-            std::mem::swap(&mut parts.senses.gaze, &mut other.1);
-            parts.loader.free(other);
-            parts.brain.show_in(&mut parts.status);
-        });
         parts.status.loading = None;
         if let Some(to) = self.loading_for.take() {
             self.reply(&to, result, now);
         }
     }
 
-    fn start(&mut self, options: StartOptions, stops: u64, now: Stamp) -> Result<(), String> {
+    fn start(
+        &mut self,
+        options: StartOptions,
+        stops: u64,
+        to: &mpsc::Sender<Answer>,
+    ) -> Result<(), String> {
         self.check_idle()?;
+        let prepared = Running::prepare(&mut self.parts, options)?;
+
+        // That took time, so the rig is judged afresh.
+        let now = clock::now();
+        self.parts.senses.update();
+        self.watch_arms(now);
+        self.check_idle()?;
+        if to.is_closed() {
+            return Err("the instruction took too long to encode; free the CPU".into());
+        }
+
         let parts = &mut self.parts;
         parts.senses.check_cameras(now)?;
         parts.recorder.check_ready()?;
@@ -90,7 +108,8 @@ impl ControlLoop {
                 .map_err(|problem| format!("{problem}; send `home` first"))?;
         }
 
-        let running = Running::begin(parts, options, stops)?;
+        parts.outlet.open(stops)?;
+        let running = Running::begin(parts, prepared);
         (self.motion, self.stops) = (Some(Motion::Episode(Box::new(running))), stops);
         self.supervisor.begin_episode()
     }

@@ -15,7 +15,6 @@ use super::brain::Brain;
 use super::homing::GoingHome;
 use super::loader::Loader;
 use super::outlet::Outlet;
-
 use super::referee::Referee;
 use super::running::Running;
 use super::senses::Senses;
@@ -35,7 +34,6 @@ const DEVICE_PATIENCE_S: f64 = 10.0;
 
 pub struct Parts {
     pub rig: Rig,
-
     pub senses: Senses,
     pub brain: Brain,
     pub loader: Loader,
