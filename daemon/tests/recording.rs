@@ -21,6 +21,7 @@ fn write(path: &Path, ticks: &[u32], total: u32) {
             ..Observation::default()
         };
         observation.joints.measured = vec![tick.into(); 8];
+        observation.joints.commanded = vec![0.0; 8];
         let (response, times) = (Response::default(), TickTimes::default());
         writer
             .write(TickRecord {

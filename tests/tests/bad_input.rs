@@ -269,8 +269,12 @@ fn horizon_rate_units_joints_or_cameras_that_differ_are_refused() {
         &["state.names", "twice"],
     );
     assert_bundle_refused(
+        replace("\"absolute\"", "\"torque\""),
+        &["torque", "`absolute`"],
+    );
+    assert_bundle_refused(
         replace("\"absolute\"", "\"velocity\""),
-        &["velocity", "`absolute`"],
+        &["action.kind", "trained with \"absolute\""],
     );
     assert_bundle_refused(
         first_entry("[cameras]", "size", "32"),
