@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from tactus_policy.checkpoint import Checkpoint, describe
+from tactus_policy.data.renaming import on_rig
 
 
 def test_installed_command_fails_without_a_traceback(tmp_path):
@@ -66,6 +69,14 @@ def test_bad_option_is_named(refusal, tmp_path, option, value):
         (["--set", "recipe.optimiser=sgd"], "Give muon or adamw"),
         (["--set", "recipe.weight_decay=inf"], "Give a finite number"),
         (["--set", "recipe.decision_share=1"], "less than 1"),
+        (["--set", "sampler_steps=1001"], "from 1 to 1000"),
+        (["--set", "horizon=5000"], "from 1 to 4096"),
+        (["--set", "vision_lora_rank=4"], "vision_lora_rank has no effect"),
+        (["--set", "text_lora_rank=4"], "text_lora_rank has no effect"),
+        (
+            ["--preset=paper", "--backbone=conv", "--set=text_encoder=none"],
+            "1 unfinished",
+        ),
         (["--instruction", "wave"], "reads no instruction"),
         (["--units", "deg"], "--units is for LeRobot datasets"),
         (["--recorded-actions", "delta"], "recordings hold absolute actions"),
@@ -90,7 +101,7 @@ def test_init_takes_settings_of_every_type(policy, photos, tmp_path):
     # The first is valid only together with the second.
     changes = ["execute=6", "stride=3", "unet.widths=4,4,8", "measures_time=true"]
     options = [word for change in changes for word in ("--set", change)]
-    options += ["--actions", "delta", "--reference-steps", 1]
+    options += ["--set", "horizon=12", "--actions", "delta", "--reference-steps", 1]
     policy(*command, *options, "--out", tmp_path / "out")
     model = Checkpoint.load(tmp_path / "out").model
 
@@ -138,9 +149,51 @@ def test_only_a_checkpoint_can_be_exported(refusal, checkpoint, tmp_path):
     save_file({"weight": torch.ones(1)}, tmp_path / "foreign")
     (tmp_path / "cut").write_bytes(checkpoint.read_bytes()[:-100])
 
-    for name in ("missing", "foreign", "cut"):
+    for name in ("foreign", "cut"):
         message = refusal("export", tmp_path / name, "--out", tmp_path / "out")
         assert f"{name} is not a checkpoint" in message
+
+
+def test_missing_checkpoint_points_to_its_resume_file(refusal, tmp_path):
+    command = ["export", tmp_path / "r.safetensors", "--out", tmp_path / "out"]
+    assert "r.safetensors does not exist." in refusal(*command)
+
+    (tmp_path / "r.resume.safetensors").touch()
+    assert f"export {tmp_path / 'r.resume.safetensors'}" in refusal(*command)
+
+
+@pytest.mark.parametrize("key", ["backbone", "text_encoder"])
+def test_missing_folder_is_not_taken_for_a_hub_name(refusal, photos, tmp_path, key):
+    options = ["--set", f"{key}=./nowhere", "--photos", photos, "--reference-steps", 1]
+
+    assert "no such folder" in refusal("init", *options, "--out", tmp_path / "out")
+
+
+def test_camera_gets_another_source_and_the_rest_stays(checkpoint):
+    loaded = Checkpoint.load(checkpoint)
+    cameras = ["wrist=hand", "side:512x384:42,20,406,300"]
+    options = Namespace(joints=None, action_joints=None, camera=cameras)
+    before = loaded.model.interface
+    after, sample = on_rig(before, loaded.sample, options)
+
+    side = replace(before.cameras[0], source=(512, 384), crop=(42, 20, 406, 300))
+    hand = replace(before.cameras[1], name="hand")
+    assert after == replace(before, cameras=(side, hand))
+    assert list(sample.sources) == ["hand"]
+
+
+@pytest.mark.parametrize(
+    ("option", "cause"),
+    [
+        ("--joints=a,b", "the state has 8 values (joint1, "),
+        ("--action-joints=a", "Give --action-joints 8 different names"),
+        ("--camera=top=side", "The cameras are side, wrist"),
+        ("--camera=wrist=side", "`side` stands twice"),
+        ("--camera=side:512x384", "trained on the part 21,10,203,150 of 256x192"),
+    ],
+)
+def test_export_guesses_no_name_or_view(refusal, checkpoint, tmp_path, option, cause):
+    assert cause in refusal("export", checkpoint, option, "--out", tmp_path / "out")
 
 
 def test_export_never_replaces_a_folder_of_other_files(refusal, checkpoint, tmp_path):

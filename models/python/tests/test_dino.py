@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import BertConfig, Dinov2Config, Dinov2Model
 
 from tactus_policy.backbones import DinoBackbone
+from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.errors import InputError
 
 PREFIX = "vision_encoder.backbone."
@@ -117,6 +118,25 @@ def test_model_with_two_dinos_is_refused(tmp_path):
     larger = embed(dino, tmp_path / "larger", prefixes=("student.", "teacher."))
 
     assert "several, under student. and teacher." in refusal_of(larger)
+
+
+def test_checkpoint_decides_the_weights_and_refuses_other_heads(
+    photos, policy, tmp_path
+):
+    dino, path = save_dino(tmp_path / "dino", hidden_size=24), tmp_path / "checkpoint"
+    options = ["--preset", "tiny", "--photos", photos, "--reference-steps", 1]
+    policy("init", *options, "--backbone", dino, "--out", path)
+
+    def features():
+        loaded = Checkpoint.load(path)
+        return loaded.model.backbone(loaded.sample.images)
+
+    trained = features()
+    save_dino(dino, hidden_size=24, initializer_range=0.5)
+    assert features().equal(trained)
+    save_dino(dino, hidden_size=24, num_attention_heads=3)
+    with pytest.raises(InputError, match="2 as the backbone's num_attention_heads"):
+        features()
 
 
 def test_backbone_of_another_family_is_refused(photos, refusal, tmp_path):

@@ -171,6 +171,25 @@ def test_training_on_a_dataset_needs_no_lerobot(written, policy, tmp_path):
     np.testing.assert_allclose(interface.state.offset[:2], mean, atol=1e-4)
 
 
+def test_rig_is_shown_and_checked_before_the_first_step(written, refusal, tmp_path):
+    options = ["--preset", "tiny", "--camera", "top=side", "--out", tmp_path / "out"]
+    # The dataset holds degrees.
+    message = refusal("train", written[0], *options, "--units", "rad,gripper=mm")
+
+    assert "rate: 30 Hz\njoints: pan (rad), lift (rad), gripper (m)\n" in message
+    assert "camera side: 96x64, crop 0,0,96,64, resized to 32x24\n" in message
+    assert "cameras left out: hand\n" in message
+    assert "--units" in message.partition("error: ")[2]
+    assert not list(tmp_path.iterdir())
+
+
+def test_dataset_without_its_data_files_is_to_be_copied_again(copy):
+    shutil.rmtree(copy / "data")
+
+    with pytest.raises(InputError, match=r"is missing.*download the dataset again"):
+        left_out(copy)
+
+
 def test_episodes_in_a_missing_or_cut_file_are_left_out_by_its_name(copy):
     first, *_, last = sorted(copy.rglob("*.mp4"))
     first.unlink()

@@ -27,7 +27,7 @@ from tactus_policy.recat.eager import EagerPolicy
 from tactus_policy.recat.export import export, scanned_features
 from tactus_policy.recat.language import T5
 from tactus_policy.recat.objective import Objective
-from tactus_policy.training.example import Example
+from tactus_policy.training.example import TrainingExample
 
 T5_SMALL = "google-t5/t5-small"
 RED, BLUE = "Put the red block back.", "Take the blue cup to the tray and wait there."
@@ -121,7 +121,7 @@ def test_each_episode_of_a_batch_is_read_with_its_own_instruction(seeded):
     model, drawn = seeded.model, torch.tensor([1, 3])
     episodes = [start_of(seeded.sample, text) for text in (RED, BLUE)]
     batch = [
-        Example(
+        TrainingExample(
             images=episode.images,
             state=model.interface.state.normalise(episode.state),
             drawn=drawn,
@@ -235,6 +235,22 @@ def test_folder_that_is_no_whole_t5_is_refused(config, message, tmp_path):
     config().save_pretrained(tmp_path)
     with pytest.raises(InputError, match=f"text encoder .*{message}"):
         T5(str(tmp_path), 32, lora_rank=0)
+
+
+def test_checkpoint_refuses_another_tokenizer(photos, policy, tmp_path):
+    t5, path = tmp_path / "t5", tmp_path / "checkpoint"
+    sizes = T5Config(d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    T5EncoderModel(sizes).save_pretrained(t5)
+    tokenizer = AutoTokenizer.from_pretrained(T5_SMALL)
+    tokenizer.save_pretrained(t5)
+    options = ["--preset", "tiny", "--photos", photos, "--reference-steps", 1]
+    policy("init", *options, "--set", f"text_encoder={t5}", "--out", path)
+    Checkpoint.load(path)
+
+    tokenizer.add_tokens(["block on"])
+    tokenizer.save_pretrained(t5)
+    with pytest.raises(InputError, match="the tokenizer's vocabulary"):
+        Checkpoint.load(path)
 
 
 def test_eager_policy_follows_its_instruction_with_merged_adapters(seeded):

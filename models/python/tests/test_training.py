@@ -2,7 +2,9 @@
 
 import shutil
 import tomllib
+from argparse import Namespace
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -11,6 +13,7 @@ from training_data import TINY, rewrite, shorten
 from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.data.dataset import gather
 from tactus_policy.data.recordings import Recordings, read_episode
+from tactus_policy.data.renaming import on_rig
 from tactus_policy.errors import InputError
 from tactus_policy.recat import family as recat
 from tactus_policy.training.muon import orthogonalise
@@ -39,7 +42,17 @@ def test_trained_policy_exports_verifies_and_runs(short, policy, tactus, tmp_pat
     assert (taught["episodes"], taught["left_out"]) == (3, 0)
     assert taught["action_loss"] < 0.6 * untaught["action_loss"]
 
-    policy("export", checkpoint, "--set", "sampler_steps=2", "--out", bundle)
+    # As if the data had named a camera and the joints otherwise than the rig does.
+    loaded = Checkpoint.load(checkpoint)
+    rig = loaded.model.interface
+    names = Namespace(
+        joints=tuple("abcdefgh"), action_joints=None, camera=["wrist=hand"]
+    )
+    loaded.model.interface, _ = on_rig(rig, loaded.sample, names)
+    loaded.save(checkpoint)
+    options = ["--joints", ",".join(rig.state.names), "--camera", "hand=wrist"]
+
+    policy("export", checkpoint, "--set", "sampler_steps=2", *options, "--out", bundle)
     manifest = tomllib.loads((bundle / "policy.toml").read_text())
     assert manifest["sampler"]["steps"] == 2
     assert manifest["action"]["kind"] == "relative"
@@ -131,6 +144,41 @@ def test_only_complete_recordings_that_did_not_fail_are_used(first, policy, tmp_
     assert (report["episodes"], report["left_out"]) == (1, 7)
 
 
+def test_faults_dry_runs_and_waits_are_left_out_but_an_operators_stop_is_not(
+    first, tmp_path
+):
+    stopped = {"success": None, "fault": False, "reason": "stopped"}
+    rewrite(first, tmp_path / "stopped.mcap", outcome=stopped)
+    rewrite(first, tmp_path / "fault.mcap", outcome=stopped | {"fault": True})
+    rewrite(first, tmp_path / "waited.mcap", outcome={"waited_ticks": 1})
+    rewrite(first, tmp_path / "dry.mcap", header={"dry_run": True})
+    dataset = gather([Recordings(tmp_path)], tmp_path)
+
+    assert [e.name for e in dataset.episodes] == [str(tmp_path / "stopped.mcap")]
+    reasons = ["ended by a fault", "from a dry run", "with waits for a plan"]
+    assert dataset.left_out == dict.fromkeys(reasons, 1)
+    # As an example of what the rig shows, a dry run is as good as any.
+    assert read_episode(tmp_path / "dry.mcap").rig == dataset.rig
+
+
+@pytest.mark.parametrize(
+    "run_out",
+    [
+        lambda: torch.empty(1 << 60, dtype=torch.uint8),
+        lambda: bytearray(1 << 60),
+        Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory.")),
+    ],
+)
+def test_running_out_of_memory_gets_advice(
+    run_out, short, refusal, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(recat.Objective, "forward", lambda *_: run_out())
+    message = refusal("train", short, *TINY, "--out", tmp_path / "out")
+
+    assert "error: there is not enough memory" in message
+    assert "lower recipe.episodes_per_step" in message
+
+
 def test_first_action_keeps_its_tick_when_early_ones_are_missing(first, tmp_path):
     def early_action(topic, tick):
         return topic == "/action" and tick < 3
@@ -188,7 +236,7 @@ def test_image_size_that_the_backbone_cannot_read_is_refused(short, refusal, tmp
     message = refusal("train", short, "--preset", "demo", "--out", tmp_path / "out")
 
     assert "32x24" in message
-    assert "multiple of 16" in message
+    assert "multiple of 16 with --image-size" in message
 
 
 def test_training_that_diverges_writes_no_checkpoint(short, refusal, tmp_path):

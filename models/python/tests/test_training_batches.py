@@ -149,12 +149,7 @@ def test_memory_holds_no_episode_of_frames(batches):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 20 * side * side * 3
-    assert [int(block[0].max()) for block in example.images.split(64)] == [
-        0,
-        64,
-        128,
-        192,
-    ]
+    assert example.images[::64].amax((1, 2, 3, 4)).tolist() == [0, 64, 128, 192]
 
 
 def test_episode_whose_frames_run_out_is_named(batches):

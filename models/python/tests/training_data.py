@@ -79,3 +79,4 @@ def _frames(index, ticks):
 
 class _Listed(list):
     episode = list.__getitem__
+    remedy = "List some."

@@ -14,6 +14,9 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 # Grey levels from the mean picture that make one unit of the conv backbone's input.
 CONTRAST = 32.0
+HOW_TO_RESIZE = "with --image-size (for recordings, that of `tactus demonstrate`)"
+# What a DINOv2 computes depends on these, and its weights do not show them.
+DINO_TRAITS = ("num_attention_heads", "hidden_act", "layer_norm_eps")
 
 
 class ConvBackbone(nn.Module):
@@ -61,15 +64,23 @@ class DinoBackbone(nn.Module):
         config = self.dino.config
         self.channels = config.hidden_size
         self.grid = _grid(size, config.patch_size)
-        tokens = torch.empty(1, 1 + self.grid[0] * self.grid[1], self.channels)
-        positions = self.dino.embeddings.interpolate_pos_encoding(tokens, *size[::-1])
+        self.size = size
+        self.traits = {f"the backbone's {k}": getattr(config, k) for k in DINO_TRAITS}
         constants = {
-            "positions": positions.detach().clone(),
+            "positions": None,
             "pixel_mean": 255 * torch.tensor(IMAGENET_MEAN),
             "pixel_scale": 1 / (255 * torch.tensor(IMAGENET_DEVIATION)),
         }
         for key, value in constants.items():
             self.register_buffer(key, value, persistent=False)
+        self._resample_positions()
+        # A checkpoint's weights replace those that were loaded by name.
+        self.register_load_state_dict_post_hook(DinoBackbone._resample_positions)  # type: ignore[no-untyped-call]
+
+    def _resample_positions(self, *_: object) -> None:
+        tokens = torch.empty(1, 1 + self.grid[0] * self.grid[1], self.channels)
+        resample = self.dino.embeddings.interpolate_pos_encoding
+        self.positions = resample(tokens, *self.size[::-1]).detach().clone()
 
     def forward(self, images: Tensor) -> Tensor:
         pixels = (images.flatten(0, 1).float() - self.pixel_mean) * self.pixel_scale
@@ -108,6 +119,6 @@ def _grid(size: tuple[int, int], patch: int) -> tuple[int, int]:
     if width % patch or height % patch:
         raise InputError(
             f"the images are {width}x{height}, but this backbone reads patches of "
-            f"{patch} pixels. Record at a size that is a multiple of {patch}."
+            f"{patch} pixels. Make each side a multiple of {patch} {HOW_TO_RESIZE}."
         )
     return width // patch, height // patch

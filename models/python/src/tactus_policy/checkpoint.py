@@ -58,6 +58,7 @@ class Checkpoint:
             "interface": asdict(self.model.interface),
             "instruction": self.sample.instruction,
             "pretrained": without_pretrained,
+            "traits": _traits(self.model),
             **(notes or {}),
         }
         _write(path, _apart(tensors), {METADATA_KEY: json.dumps(description)})
@@ -67,8 +68,9 @@ class Checkpoint:
         """`changes` are to the settings that the family calls adjustable."""
         description = describe(path)
         if description is None:
+            fault = "is not a checkpoint" if path.exists() else "does not exist"
             raise InputError(
-                f"{path} is not a checkpoint. "
+                f"{path} {fault}. "
                 "Give the file that `tactus-policy train` or `tactus-policy init` wrote."
             )
         policy = description.get("policy", "recat")
@@ -129,6 +131,14 @@ def load_weights(
     tensors: dict[str, Tensor],
 ) -> None:
     """Fills a model that is newly built."""
+    found = _traits(model)
+    for name, trained in description.get("traits", {}).items():
+        if found.get(name) != trained:
+            raise InputError(
+                f"{path} was trained with {trained} as {name}, which is now "
+                f"{found.get(name)}. Use the backbone and language model of its training."
+            )
+
     weights = under("model.", tensors)
     if expected := description.get("pretrained"):
         if pretrained_digest(model) != expected:
@@ -171,6 +181,12 @@ def _pretrained(model: nn.Module) -> dict[str, Tensor]:
         for name, weight in model.state_dict(keep_vars=True).items()
         if isinstance(weight, nn.Parameter) and not weight.requires_grad
     }
+
+
+def _traits(model: nn.Module) -> dict[str, Any]:
+    """What pretrained parts read by name and no weight holds. Checkpoints store the keys."""
+    parts = (getattr(module, "traits", {}) for module in model.modules())
+    return {name: value for traits in parts for name, value in traits.items()}
 
 
 def _apart(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -62,6 +62,10 @@ def choose(options: Namespace) -> Choice:
         options.image_size or preset.image_size,
         options.reference_steps or preset.reference_steps,
     )
+    # A preset's own are let pass, so that one option can take a part out of it.
+    for key, reason in family.idle_settings(choice.config).items():
+        if key in of_model:
+            raise InputError(f"{key} has no effect, as {reason}. Leave it out.")
     if options.instruction and not choice.reads_language:
         raise InputError(
             f"this {options.policy} model reads no instruction. Leave --instruction "

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 
-from tactus_policy import arguments, families
+from tactus_policy import arguments, families, shortage
 from tactus_policy.errors import InputError
 from tactus_policy.lerobot_import.options import add_layout_options, add_options
 from tactus_policy.training.stopping import Stopped
@@ -28,7 +28,8 @@ SIGNALLED = 128
 def main(words: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(words)
     try:
-        report = resolve_name(BODIES[options.command])(options)
+        with shortage.explained("Free some, or use a smaller model or reference."):
+            report = resolve_name(BODIES[options.command])(options)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -90,6 +91,7 @@ def _parser() -> ArgumentParser:
     export.add_argument("checkpoint", type=Path, help="a file from train or init")
     export.add_argument("--name", help="the policy's name (default: the folder's)")
     _add_set(export, "change a setting that training does not rest on")
+    _add_renaming_options(export)
 
     lerobot = command("import", "Import a LeRobot policy as a bundle.", "BUNDLE")
     lerobot.add_argument("checkpoint", help="LeRobot's folder, or a hub name")
@@ -105,6 +107,29 @@ def _add_set(parser: ArgumentParser, summary: str) -> None:
         default=[],
         metavar="KEY=VALUE",
         help=f"{summary}; an unknown key lists them",
+    )
+
+
+def _add_renaming_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("the joints and cameras on the rig").add_argument
+    add(
+        "--joints",
+        type=arguments.names,
+        metavar="NAME,...",
+        help="the rig's name for each value of the state, in the checkpoint's order",
+    )
+    add(
+        "--action-joints",
+        type=arguments.names,
+        metavar="NAME,...",
+        help="as --joints, where the actions differ from the state",
+    )
+    add(
+        "--camera",
+        action="append",
+        metavar="KEY[=NAME][:WxH[:X,Y,W,H]]",
+        help="a camera of the checkpoint, its name and size on the rig, and the part "
+        "of its picture that training saw; once for each that differs",
     )
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from tactus_policy import checkpoint, families, untrained
 from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.choice import choose
+from tactus_policy.data.renaming import on_rig
 from tactus_policy.errors import InputError
-from tactus_policy.training.destination import WAYS_OUT
+from tactus_policy.training.destination import WAYS_OUT, Destination
 
 
 def init(options: Namespace) -> dict[str, Any]:
@@ -36,12 +37,21 @@ def init(options: Namespace) -> dict[str, Any]:
 
 
 def export(options: Namespace) -> dict[str, Any]:
+    resume = Destination(options.checkpoint, overwrite=False).resume
+    if not options.checkpoint.exists() and resume.exists():
+        raise InputError(
+            f"{options.checkpoint} does not exist, as its training is not finished. "
+            f"Repeat that command to finish it, or export {resume} as it is."
+        )
+
     loaded = Checkpoint.load(options.checkpoint, dict(options.set))
+    model = loaded.model
+    model.interface, sample = on_rig(model.interface, loaded.sample, options)
     name = options.name or options.out.resolve().name
-    families.find(loaded.policy).export(loaded.model, loaded.sample, options.out, name)
+    families.find(loaded.policy).export(model, sample, options.out, name)
     return {
         "bundle": str(options.out),
         "name": name,
         "bytes": sum(file.stat().st_size for file in options.out.iterdir()),
-        "reference_steps": len(loaded.sample.state),
+        "reference_steps": len(sample.state),
     }

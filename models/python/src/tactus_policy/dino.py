@@ -13,7 +13,7 @@ from transformers import Dinov2Config, Dinov2Model, PreTrainedConfig
 from transformers.utils import cached_file
 
 from tactus_policy.errors import InputError
-from tactus_policy.pretrained import load_frozen
+from tactus_policy.pretrained import check_folder, load_frozen
 
 PARTS = ("embeddings.", "encoder.", "layernorm.")
 # Plain vision transformers have no such tensor.
@@ -27,6 +27,7 @@ HEAD_WIDTH = 64
 def load_dino(name: str) -> Any:
     """A frozen `Dinov2Model` from a hub name or folder."""
     try:
+        check_folder(name)
         described, _ = PreTrainedConfig.get_config_dict(name)
         if described.get("model_type") == "dinov2":
             return load_frozen(Dinov2Model, name, PARTS)

@@ -41,9 +41,9 @@ class Family(Generic[ConfigT, ModelT]):
     # The inverse of `asdict`, after a trip through JSON.
     read_config: Callable[[dict[str, Any]], ConfigT]
     model: Callable[[ConfigT, "Interface"], ModelT]
-    # From the model and the width of `Example.scene`, 0 for none: a module that holds
-    # the model, and maps `list[Example]` to the losses "action" and perhaps "scene".
-    # It runs in eval mode, and draws its noise from PyTorch's global generator.
+    # From the model and the width of an example's `scene`, 0 for none: a module that
+    # holds the model, and maps `list[TrainingExample]` to the losses "action" and perhaps
+    # "scene". It runs in eval mode, and draws its noise from PyTorch's global generator.
     objective: Callable[[ModelT, int], "nn.Module"]
     # For `init`: fills weights that start at zero, which would hide faults.
     seed: Callable[[ModelT], None]
@@ -54,6 +54,8 @@ class Family(Generic[ConfigT, ModelT]):
     reads_language: Callable[[ConfigT], bool] = lambda config: False
     # Raises `InputError` for an instruction that a model with language cannot read.
     check_instruction: Callable[[ModelT, str], object] = lambda model, text: None
+    # The settings that ask for something and have no effect, each with the reason.
+    idle_settings: Callable[[ConfigT], Mapping[str, str]] = lambda config: {}
     # The settings that `export --set` may change, as training does not rest on them.
     adjustable: tuple[str, ...] = ("backbone",)
 

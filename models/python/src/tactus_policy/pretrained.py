@@ -5,6 +5,7 @@
 
 import copy
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -12,6 +13,13 @@ from torch import nn
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 NAMES_SHOWN = 5
+
+
+def check_folder(name: str) -> None:
+    """Raises `ValueError` for a path to no folder, which would be taken for a hub name."""
+    is_path = name.startswith((".", "/", "~")) or name.endswith("/")
+    if (is_path or name.count("/") > 1) and not Path(name).is_dir():
+        raise ValueError("there is no such folder")
 
 
 def load_frozen(

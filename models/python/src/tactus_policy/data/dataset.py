@@ -71,16 +71,35 @@ def gather(
         digest.update(episode.actions.numpy().tobytes())
 
     if first is None:
-        raise InputError(
-            f"no episode is complete and successful ({describe(left_out)}). "
-            "Record some with `tactus demonstrate --record DIR`."
-        )
+        remedies = " ".join(dict.fromkeys(source.remedy for source in sources))
+        raise InputError(f"no episode can be used ({describe(left_out)}). {remedies}")
     return Dataset(first.rig, entries, left_out, digest.hexdigest()[:16])
 
 
 def describe(left_out: Counter[str]) -> str:
     reasons = [f"{count} {reason}" for reason, count in sorted(left_out.items())]
     return ", ".join(reasons) or "there are none"
+
+
+def describe_rig(rig: Rig, sources: Sequence[Source]) -> list[str]:
+    """Lines in which a user can spot a wrong name, unit or camera."""
+    lines = [f"rate: {rig.rate_hz:g} Hz"]
+    tables = {"state": rig.state, "action": rig.action}
+    for title, joints in (
+        {"joints": rig.state} if rig.state == rig.action else tables
+    ).items():
+        pairs = zip(joints.names, joints.units, strict=True)
+        lines.append(
+            f"{title}: {', '.join(f'{name} ({unit})' for name, unit in pairs)}"
+        )
+
+    for camera in rig.cameras:
+        source, size = ("x".join(map(str, s)) for s in (camera.source, camera.size))
+        crop = ",".join(map(str, camera.crop))
+        lines.append(f"camera {camera.name}: {source}, crop {crop}, resized to {size}")
+    if unused := dict.fromkeys(name for s in sources for name in s.unused_cameras):
+        lines.append(f"cameras left out: {', '.join(unused)}")
+    return lines
 
 
 def _usable(

@@ -47,6 +47,9 @@ class Unusable(Exception):
 
 
 class Source(Protocol):
+    remedy: str  # a sentence, for when no episode can be used
+    unused_cameras: tuple[str, ...]  # those that the data has and the rig lacks
+
     def __len__(self) -> int: ...
 
     def episode(self, index: int) -> Episode:

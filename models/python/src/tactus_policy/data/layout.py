@@ -4,7 +4,7 @@ import math
 import re
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -80,9 +80,9 @@ class Layout:
         self, state: Column, action: Column
     ) -> tuple[Conversion, Conversion]:
         """Those of the state and of the action."""
-        measured = _check_names("--joints", "state", state, self.joints or state.names)
+        measured = check_names("--joints", "state", state, self.joints or state.names)
         given = self.action_joints or self._action_names(state, action, measured)
-        driven = _check_names("--action-joints", "action", action, given)
+        driven = check_names("--action-joints", "action", action, given)
 
         if self.action_units:
             state_units = assign("--units", self.units, measured)
@@ -118,23 +118,31 @@ class Layout:
 
         With `sized`, each must come with its size on the rig.
         """
-        keys = {short_name(key): key for key in sizes} | {key: key for key in sizes}
-        cameras = {}
-        for text in self.camera:
-            match = _CAMERA.fullmatch(text)
-            if match is None or (sized and not match["source"]):
-                raise InputError(
-                    f"--camera {text} is not KEY=NAME:WxH. Give LeRobot's name, the "
-                    "rig's name and the camera's size, as in top=side:640x480."
-                )
-            key = keys.get(match["key"])
-            if key is None or key in cameras:
-                raise InputError(
-                    f"--camera {match['key']} is unknown or given twice. "
-                    f"The cameras are {', '.join(map(short_name, sizes))}."
-                )
-            cameras[key] = _camera(match, key, sizes[key])
-        return cameras
+        known = {key: unchanged(key, size) for key, size in sizes.items()}
+        return read_cameras(self.camera, known, sized)
+
+
+def read_cameras(
+    texts: Sequence[str], known: Mapping[str, Camera], sized: bool
+) -> dict[str, Camera]:
+    """The `known` cameras that the values of --camera name, as those change them."""
+    keys = {short_name(key): key for key in known} | {key: key for key in known}
+    cameras = {}
+    for text in texts:
+        match = _CAMERA.fullmatch(text)
+        if match is None or (sized and not match["source"]):
+            raise InputError(
+                f"--camera {text} is not KEY=NAME:WxH. Give its name in the data, the "
+                "rig's name and the camera's size, as in top=side:640x480."
+            )
+        key = keys.get(match["key"])
+        if key is None or key in cameras:
+            raise InputError(
+                f"--camera {match['key']} is unknown or given twice. "
+                f"The cameras are {', '.join(map(short_name, known))}."
+            )
+        cameras[key] = _camera(match, known[key])
+    return cameras
 
 
 def short_name(key: str) -> str:
@@ -155,8 +163,17 @@ def check_distinct(cameras: Mapping[str, Camera]) -> None:
         )
 
 
-def _camera(given: re.Match[str], key: str, size: Size) -> Camera:
-    source = _numbers(given["source"]) or size
+def _camera(given: re.Match[str], known: Camera) -> Camera:
+    name, source = given["name"] or known.name, _numbers(given["source"])
+    if not given["crop"] and source in ((), known.source):
+        return replace(known, name=name)
+    if not given["crop"] and known.crop != (0, 0, *known.source):
+        raise InputError(
+            f"--camera {given[0]} has no crop, but the policy was trained on the part "
+            f"{','.join(map(str, known.crop))} of {known.source[0]}x{known.source[1]}. "
+            "Add the same view as :X,Y,W,H."
+        )
+
     x, y, width, height = _numbers(given["crop"]) or (0, 0, *source)
     if x + width > source[0] or y + height > source[1]:
         raise InputError(
@@ -164,22 +181,22 @@ def _camera(given: re.Match[str], key: str, size: Size) -> Camera:
             "Give x, y, width and height within it."
         )
 
+    size = known.source
     alike = math.isclose(width / height, size[0] / size[1], rel_tol=ASPECT_TOLERANCE)
     if not alike and not given["crop"]:
         raise InputError(
-            f"--camera {given[0]} has another shape than LeRobot's {size[0]}x{size[1]}. "
+            f"--camera {given[0]} has another shape than the data's {size[0]}x{size[1]}. "
             f"Add the part that the dataset shows as :X,Y,W,H, which is "
             f":0,0,{width},{height} if its pictures were squeezed."
         )
-    name = given["name"] or short_name(key)
-    return Camera(name, (source[0], source[1]), (x, y, width, height), size)
+    return Camera(name, (source[0], source[1]), (x, y, width, height), known.size)
 
 
 def _numbers(text: str | None) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text or "")))
 
 
-def _check_names(
+def check_names(
     option: str, what: str, column: Column, names: Sequence[str] | None
 ) -> tuple[str, ...]:
     if names is None or not len(set(names)) == len(names) == column.width:

@@ -22,6 +22,7 @@ from tactus_policy.data.layout import (
     Layout,
     Size,
     check_distinct,
+    short_name,
     unchanged,
 )
 from tactus_policy.data.lerobot_info import ACTION, STATE, Info
@@ -35,6 +36,8 @@ JITTER = 0.25
 class LeRobotDataset:
     """A `Source`. Its pictures are resized to `image_size`."""
 
+    remedy = "If files are missing or unreadable, copy or download the dataset again."
+
     def __init__(self, folder: Path, layout: Layout, image_size: Size) -> None:
         self._folder = folder
         self._info = info = Info.read(folder)
@@ -45,6 +48,11 @@ class LeRobotDataset:
             key: unchanged(key, size) for key, size in info.cameras.items()
         }
         check_distinct(self._cameras)
+        self.unused_cameras = tuple(
+            short_name(key)
+            for key in (*info.cameras, *info.other_cameras)
+            if key not in self._cameras
+        )
         self._state, self._action = layout.conversions(info.state, info.action)
         self._size = image_size
         self._rig = Rig(

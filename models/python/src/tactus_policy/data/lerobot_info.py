@@ -11,6 +11,7 @@ from tactus_policy.errors import InputError
 
 STATE = "observation.state"
 ACTION = "action"
+PICTURES = ("image", "video")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Info:
     state: Column
     action: Column
     cameras: dict[str, Size]  # those in colour, by key
+    other_cameras: tuple[str, ...]  # such as those for depth
     videos: frozenset[str]  # the other cameras' pictures are in the data files
     data_path: str  # templates
     video_path: str
@@ -75,6 +77,11 @@ class Info:
             _column(features[STATE]),
             _column(features[ACTION]),
             cameras,
+            tuple(
+                key
+                for key, feature in features.items()
+                if feature["dtype"] in PICTURES and key not in cameras
+            ),
             frozenset(key for key in cameras if features[key]["dtype"] == "video"),
             data_path,
             video_path,
@@ -94,7 +101,7 @@ def _column(feature: dict[str, Any]) -> Column:
 
 def _size(feature: dict[str, Any]) -> Size | None:
     """A colour camera's size. Datasets have the channels either first or last."""
-    if feature["dtype"] not in ("image", "video"):
+    if feature["dtype"] not in PICTURES:
         return None
     details = (feature.get("info") or {}) | (feature.get("video_info") or {})
     if details.get("is_depth_map") or details.get("video.is_depth_map"):

@@ -33,6 +33,9 @@ Topics = dict[str, list[tuple[int, Any]]]
 class Recordings:
     """A folder of recordings, as a source of episodes."""
 
+    remedy = HOW_TO_RECORD
+    unused_cameras: tuple[str, ...] = ()
+
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise InputError(
@@ -50,10 +53,11 @@ class Recordings:
         return len(self.paths)
 
     def episode(self, index: int) -> Episode:
-        return read_episode(self.paths[index])
+        return read_episode(self.paths[index], to_imitate=True)
 
 
-def read_episode(path: Path) -> Episode:
+def read_episode(path: Path, to_imitate: bool = False) -> Episode:
+    """Without `to_imitate`, sound observations will do, whatever the arm did."""
     metadata: dict[str, Any] = {}
     topics: Topics = defaultdict(list)
     with _naming(path):
@@ -64,7 +68,20 @@ def read_episode(path: Path) -> Episode:
                 wanted = record.topic in ("/joint_states", "/action", "/events")
                 content = record.decode() if wanted else None
                 topics[record.topic].append((record.message.sequence, content))
+        if to_imitate:
+            _check_conduct(metadata)
         return _assemble(path, metadata, topics)
+
+
+def _check_conduct(metadata: dict[str, Any]) -> None:
+    """Older recordings lack some of these fields."""
+    outcome = metadata.get("tactus.outcome", {})
+    if metadata["tactus.header"].get("dry_run"):
+        raise Unusable("from a dry run")
+    if outcome.get("fault"):
+        raise Unusable("ended by a fault")
+    if outcome.get("waited_ticks"):
+        raise Unusable("with waits for a plan")
 
 
 def _frames(path: Path, cameras: tuple[Camera, ...]) -> Iterator[np.ndarray]:

@@ -3,7 +3,7 @@
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -67,10 +67,6 @@ class Rows:
             for row, offset in zip(array, offsets, strict=True):
                 _read(self.spool, row, offset)
         return values.to(self.device)
-
-    def split(self, size: int) -> Iterator[Tensor]:
-        """Every row, `size` at a time."""
-        return (self[start : start + size] for start in range(0, len(self), size))
 
     def view(self, rows: slice, device: torch.device) -> Self:
         """Some of the rows, to be read onto `device`."""

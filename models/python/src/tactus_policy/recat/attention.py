@@ -4,9 +4,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Added to a score, it makes the weight exactly zero.
-HIDDEN_SCORE = -1e4
-
 
 class SelfAttention(nn.Module):
     head_mask: Tensor
@@ -55,9 +52,3 @@ def split_heads(tokens: Tensor, heads: int) -> Tensor:
     """[batch, length, width] to [batch, heads, length, head width]."""
     length, width = tokens.shape[-2:]
     return tokens.view(-1, length, heads, width // heads).transpose(1, 2)
-
-
-def feed_forward(width: int, hidden: int, output: int | None = None) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(width, hidden), nn.SiLU(), nn.Linear(hidden, output or width)
-    )

@@ -3,8 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from tactus_policy.backbones import HOW_TO_RESIZE
 from tactus_policy.errors import InputError
-from tactus_policy.recat.attention import HIDDEN_SCORE, split_heads
+from tactus_policy.layers import HIDDEN_SCORE
+from tactus_policy.recat.attention import split_heads
 from tactus_policy.recat.config import Config
 
 
@@ -59,7 +61,7 @@ def visible_patches(config: Config, grid: tuple[int, int]) -> Tensor:
     if columns < across or rows < down:
         raise InputError(
             f"the images give {columns}x{rows} patches, too few for {across}x{down} "
-            "windows. Record larger images or choose a smaller preset."
+            f"windows. Give --set fewer windows, or enlarge the images {HOW_TO_RESIZE}."
         )
 
     column = torch.arange(columns) * across // columns

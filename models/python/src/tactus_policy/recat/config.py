@@ -4,13 +4,12 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 from tactus_policy.errors import InputError
+from tactus_policy.export.limits import check_timing
+from tactus_policy.export.samplers import Euler
 
 MAY_BE_ZERO = {"global_queries", "vision_lora_rank", "text_lora_rank"}
 # The bundle format's limit.
 LONGEST_INSTRUCTION = 512
-# ReCAT measures time in ticks, so it may not wait for a plan. To go on meanwhile, the
-# daemon needs so many actions after those that are executed.
-SPARE_ACTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -74,14 +73,14 @@ class Config:
                     f"{inner}, which is width times {name}.expand."
                 )
 
+        # What export would refuse is refused before training.
+        check_timing(self.horizon, self.execute, measures_time=True)
+        Euler(self.sampler_steps)
+
         demands = {
             "heads": (self.width % self.heads == 0, f"a divisor of {self.width}"),
             "time_width": (self.time_width % 2 == 0, "an even number"),
             "conv_channels": (len(self.conv_channels) > 0, "one width or more"),
-            "execute": (
-                self.execute <= self.horizon - SPARE_ACTIONS,
-                f"at least {SPARE_ACTIONS} less than horizon, which is {self.horizon}",
-            ),
             "instruction_length": (
                 self.instruction_length <= LONGEST_INSTRUCTION,
                 f"at most {LONGEST_INSTRUCTION}",

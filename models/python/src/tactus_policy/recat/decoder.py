@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tactus_policy.recat.attention import SelfAttention, feed_forward
+from tactus_policy.layers import feed_forward
+from tactus_policy.recat.attention import SelfAttention
 from tactus_policy.recat.config import Config
 
 # Scale, shift and gate, for attention and then for the feed-forward network.

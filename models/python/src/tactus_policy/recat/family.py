@@ -15,6 +15,8 @@ PAPER_RECIPE = Recipe(
     learning_rate=1e-4,
     warm_up_steps=500,
     ticks_per_episode=16,
+    decision_share=0.0,
+    scene_weight=0.0,
 )
 
 
@@ -34,6 +36,15 @@ def _seed(model: ReCAT) -> None:
 def _check_instruction(model: ReCAT, instruction: str) -> None:
     assert model.instructor is not None
     model.instructor.tokenise([instruction])
+
+
+def _idle_settings(config: Config) -> dict[str, str]:
+    idle = {}
+    if config.vision_lora_rank and config.backbone == "conv":
+        idle["vision_lora_rank"] = "the conv backbone trains whole, without adapters"
+    if config.text_lora_rank and config.text_encoder is None:
+        idle["text_lora_rank"] = "there is no text_encoder"
+    return idle
 
 
 def _export(model: ReCAT, sample: Observations, destination: Path, name: str) -> None:
@@ -56,5 +67,6 @@ FAMILY = Family(
     export=_export,
     reads_language=lambda config: config.text_encoder is not None,
     check_instruction=_check_instruction,
+    idle_settings=_idle_settings,
     adjustable=("backbone", "text_encoder", "sampler_steps", "execute"),
 )

@@ -1,5 +1,7 @@
 """The instruction: its text encoder, and what each frame takes from it."""
 
+import hashlib
+import json
 from typing import Any, NamedTuple
 
 import torch
@@ -9,11 +11,14 @@ from torch import Tensor, nn
 
 from tactus_policy.errors import InputError
 from tactus_policy.export import Language
-from tactus_policy.pretrained import load_frozen, with_lora
-from tactus_policy.recat.attention import HIDDEN_SCORE
+from tactus_policy.layers import HIDDEN_SCORE
+from tactus_policy.pretrained import check_folder, load_frozen, with_lora
 from tactus_policy.recat.compressor import Compressor
 from tactus_policy.recat.config import Config
 from tactus_policy.recat.scan import NORM_EPS
+
+# What a T5 computes depends on these, and its weights do not show them.
+T5_TRAITS = ("dense_act_fn", "layer_norm_epsilon", "relative_attention_max_distance")
 
 
 class TextEncoder(nn.Module):
@@ -35,6 +40,7 @@ class T5(TextEncoder):
         from transformers import AutoConfig, AutoTokenizer, T5EncoderModel
 
         try:
+            check_folder(name)
             config = AutoConfig.from_pretrained(
                 name, dropout_rate=0.0, trust_remote_code=False
             )
@@ -62,6 +68,13 @@ class T5(TextEncoder):
         self.language = Language(
             tokenizer, length, tokenizer.pad_token_id, tokenizer.unk_token_id
         )
+
+        # Not of the tokenizer's file, whose form changes with the libraries' versions.
+        words = json.dumps(tokenizer.get_vocab(), sort_keys=True).encode()
+        self.traits = {
+            "the tokenizer's vocabulary": hashlib.sha256(words).hexdigest()[:16],
+            **{f"the text encoder's {key}": getattr(config, key) for key in T5_TRAITS},
+        }
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         output = self.t5(input_ids=tokens, attention_mask=key_bias(mask))

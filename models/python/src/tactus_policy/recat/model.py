@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from tactus_policy.backbones import make_backbone
-from tactus_policy.errors import InputError
 from tactus_policy.interface import Interface
-from tactus_policy.recat.attention import feed_forward
+from tactus_policy.layers import feed_forward
 from tactus_policy.recat.compressor import Compressor
 from tactus_policy.recat.config import Config
 from tactus_policy.recat.decoder import Decoder
@@ -23,18 +22,12 @@ class ReCAT(nn.Module):
         self.config = config
         self.interface = interface
 
-        sizes = {camera.size for camera in interface.cameras}
-        if len(sizes) != 1:
-            raise InputError(
-                f"ReCAT needs cameras of one prepared size, but has {sorted(sizes)}. "
-                "Give every camera the same size."
-            )
         cameras, joints = len(interface.cameras), len(interface.state.names)
 
         self.backbone = make_backbone(
             config.backbone,
             cameras,
-            sizes.pop(),
+            interface.cameras[0].size,
             config.conv_channels,
             config.vision_lora_rank,
         )

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from tactus_policy.recat.model import ReCAT
-from tactus_policy.training.example import Example
+from tactus_policy.training.example import TrainingExample
 
 # In normalised units. Larger errors count linearly, so that what cannot be foreseen
 # does not drown the last centimetre.
@@ -26,7 +26,7 @@ class Objective(nn.Module):
             nn.Linear(model.config.width, scene_width) if scene_width else None
         )
 
-    def forward(self, batch: list[Example]) -> dict[str, Tensor]:
+    def forward(self, batch: list[TrainingExample]) -> dict[str, Tensor]:
         z, m = self.features(batch)
         chunks = torch.cat([example.chunks for example in batch])
         weights = torch.cat([example.weights for example in batch])
@@ -36,7 +36,7 @@ class Objective(nn.Module):
             losses["scene"] = F.mse_loss(self.scene_head(m), scenes)
         return losses
 
-    def features(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
+    def features(self, batch: list[TrainingExample]) -> tuple[Tensor, Tensor]:
         """z and m at the drawn ticks.
 
         The memory scans every tick, but only the drawn frames pass gradients to the

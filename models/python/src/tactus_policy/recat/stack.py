@@ -5,7 +5,8 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from tactus_policy.recat.attention import SelfAttention, feed_forward
+from tactus_policy.layers import feed_forward
+from tactus_policy.recat.attention import SelfAttention
 from tactus_policy.recat.config import Config, MemoryConfig
 from tactus_policy.recat.deltanet import GatedDeltaNet2
 from tactus_policy.recat.mamba2 import Mamba2

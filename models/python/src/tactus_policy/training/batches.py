@@ -19,7 +19,7 @@ from tactus_policy.data.dataset import Entry
 from tactus_policy.data.frames import DECODERS, FrameCache
 from tactus_policy.data.spool import CPU, Rows
 from tactus_policy.interface import Interface
-from tactus_policy.training.example import Example
+from tactus_policy.training.example import TrainingExample
 from tactus_policy.training.recipe import Recipe
 
 
@@ -36,7 +36,7 @@ class Batches:
     process: int = 0
     processes: int = 1
 
-    def after(self, done: int) -> Iterator[list[Example]]:
+    def after(self, done: int) -> Iterator[list[TrainingExample]]:
         """The batches of the steps that are left.
 
         Each seeds PyTorch for its step, so the step is the generators' state as well.
@@ -61,7 +61,7 @@ class Batches:
         seed = self.recipe.seed
         return [int(_order(seed, p // count, count)[p % count]) for p in places]
 
-    def _example(self, index: int, images: Rows) -> Example:
+    def _example(self, index: int, images: Rows) -> TrainingExample:
         episode, limit = self.frames.episodes[index], self.recipe.ticks_per_episode
         # Starting a few ticks late shows a strided memory every frame in time.
         late = int(torch.randint(min(self.stride, len(episode.actions)), ()))
@@ -77,7 +77,7 @@ class Batches:
         seen = slice(first % self.stride, int(ticks[-1]) + 1, self.stride)
         state = self.interface.state.normalise(episode.state[seen])
         chunks = self.interface.action.normalise(self.labels.chunks(episode, ticks))
-        return Example(
+        return TrainingExample(
             images=images.view(seen, self.device),
             state=state.to(self.device),
             drawn=(ticks // self.stride).to(self.device),

@@ -12,14 +12,15 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 
-from tactus_policy import settings
+from tactus_policy import settings, shortage
 from tactus_policy.checkpoint import Checkpoint, occupant
 from tactus_policy.choice import Choice, choose
 from tactus_policy.data.actions import Labels, absolute_joints
-from tactus_policy.data.dataset import Dataset, describe, gather
+from tactus_policy.data.dataset import Dataset, describe, describe_rig, gather
 from tactus_policy.data.frames import FrameCache
 from tactus_policy.data.sources import open_sources
 from tactus_policy.errors import InputError
+from tactus_policy.export.limits import check_interface
 from tactus_policy.training import fitting, processes
 from tactus_policy.training.batches import Batches
 from tactus_policy.training.destination import Destination
@@ -28,6 +29,10 @@ from tactus_policy.training.progress import means
 from tactus_policy.training.scene import scene_targets
 
 DEFAULT_CACHE_BYTES = 50e9
+LESS_MEMORY = (
+    "With --set, lower recipe.episodes_per_step or recipe.ticks_per_episode, or raise "
+    "MemoAct's stride."
+)
 
 
 def train(options: Namespace) -> dict[str, Any]:
@@ -48,7 +53,10 @@ def _work(options: Namespace, accelerator: Accelerator) -> dict[str, Any]:
     destination = Destination(options.out, options.overwrite)
     for folder in (options.out.parent, options.cache or options.out.parent):
         folder.mkdir(parents=True, exist_ok=True)
-    with destination.claimed() if accelerator.is_main_process else nullcontext():
+    with (
+        destination.claimed() if accelerator.is_main_process else nullcontext(),
+        shortage.explained(LESS_MEMORY),
+    ):
         return _Run(options, accelerator, destination).finish()
 
 
@@ -109,6 +117,7 @@ class _Run:
         self._say(f"reading {sum(map(len, sources))} episodes")
         quiet = not self.accelerator.is_main_process
         dataset = gather(sources, self.scratch, self.options.instruction, quiet)
+        self._say("\n".join(describe_rig(dataset.rig, sources)))
         for episode in dataset.episodes:
             if self.choice.reads_language and not episode.instruction:
                 raise InputError(
@@ -128,6 +137,7 @@ class _Run:
         interface = fitting.fit_interface(
             self.dataset, self.labels, recipe.action_scaling, self.options.max_steps
         )
+        check_interface(interface)
         scenes = scene_targets(self.dataset.episodes)
         if not recipe.scene_weight:
             scenes = scenes[:, :0]

@@ -21,7 +21,7 @@ class Destination:
 
     @property
     def resume(self) -> Path:
-        return self.out.with_name(f"{self.out.stem}.resume{self.out.suffix}")
+        return self.out.parent / f"{self.out.stem}.resume{self.out.suffix}"
 
     def finished(self, settings: dict[str, Any]) -> dict[str, Any] | None:
         """The record of this very run, if it is done and not to be done again."""

@@ -8,11 +8,11 @@ from tactus_policy.data.spool import Rows
 
 
 @dataclass(frozen=True, kw_only=True)
-class Example:
+class TrainingExample:
     """In normalised units, on the model's device. A step of memory is `stride` ticks."""
 
     # u8 [steps, cameras, height, width, 3]. A long episode does not fit in memory, so
-    # read a part at a time: `images[indices]`, `images[a:b]` or `images.split(n)`.
+    # read a part at a time: `images[indices]` or `images[a:b]`.
     images: Rows
     state: Tensor  # [steps, joints]
     # i64 [drawn], ascending: the steps to learn at. The last one ends the example.

@@ -16,7 +16,7 @@ from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.errors import InputError
 from tactus_policy.training.batches import Batches
 from tactus_policy.training.destination import Destination
-from tactus_policy.training.example import Example
+from tactus_policy.training.example import TrainingExample
 from tactus_policy.training.optimiser import Optimiser
 from tactus_policy.training.progress import Progress
 from tactus_policy.training.stopping import Stopped, stop_requests
@@ -77,7 +77,7 @@ class Loop:
         return record
 
     def _step(
-        self, step: int, batch: list[Example], requests: list[int]
+        self, step: int, batch: list[TrainingExample], requests: list[int]
     ) -> tuple[dict[str, float], int]:
         """Returns the losses, and the signal that any process got, or 0."""
         losses: dict[str, Tensor] = self.replica(batch)
