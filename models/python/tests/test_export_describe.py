@@ -28,6 +28,17 @@ def test_recording_that_was_cut_short_is_refused(recordings, tmp_path):
         from_recording(tmp_path / "cut.mcap")
 
 
+def test_frames_may_be_a_list_but_joints_need_their_units():
+    frames = list(small.example().images["side"].numpy())
+    given = {"rate_hz": 10, "images": {"side": frames}, "state": np.zeros((4, 1))}
+    interface, example = from_arrays(joints={"elbow": "rad"}, **given)
+
+    assert interface.cameras[0].source == (32, 24)
+    assert np.array_equal(example.images["side"], frames)
+    with pytest.raises(InputError, match="joints is list; give a dict"):
+        from_arrays(joints=["elbow"], **given)
+
+
 def test_arrays_become_an_interface_and_a_prepared_example(tactus, tmp_path):
     frames = small.example().images["side"].numpy()[..., ::-1]
     interface, example = from_arrays(
@@ -39,7 +50,7 @@ def test_arrays_become_an_interface_and_a_prepared_example(tactus, tmp_path):
         size=(6, 6),
     )
     # Such an action scale comes from joints that never moved in training.
-    interface = interface.normalised(state=(1, np.array([1, 2, 4])), action=(2.1, 1e-8))
+    interface = interface.normalised(state=(1, np.array([4, 2, 1])), action=(1.9, 1e-8))
     small.write(
         tmp_path,
         interface=interface,
@@ -50,7 +61,7 @@ def test_arrays_become_an_interface_and_a_prepared_example(tactus, tmp_path):
     reference = small.reference(tmp_path)
 
     assert interface.cameras == (Camera("side", (32, 24), (4, 0, 24, 24), (6, 6)),)
-    assert (interface.state.offset, interface.state.scale) == ((1, 1, 1), (1, 2, 4))
+    assert (interface.state.offset, interface.state.scale) == ((1, 1, 1), (4, 2, 1))
     assert np.array_equal(reference["source.side"], frames[0])
     assert reference["image.side"].shape == (4, 6, 6, 3)
     assert tactus("verify", tmp_path)["plans"] == 4

@@ -1,6 +1,7 @@
 """A bundle's files: external weights, and what Rust says when one is not as written."""
 
 import shutil
+from pathlib import Path
 
 import onnx
 import pytest
@@ -8,7 +9,7 @@ import small_policies as small
 import torch
 from torch import nn
 
-from tactus_policy import graphs
+from tactus_policy import bundle, graphs
 from tactus_policy.errors import InputError
 
 FILES = ("denoise.onnx", "denoise.weights", "reference.safetensors")
@@ -151,3 +152,31 @@ def test_failed_export_leaves_the_old_bundle_and_a_good_one_replaces_it(copy):
     small.write(copy)
     assert set(contents(copy)) == set(before) - {"denoise.weights"}
     assert list(copy.parent.iterdir()) == [copy]
+
+
+@pytest.mark.parametrize("renames", [1, 2])
+def test_interrupted_replacement_leaves_one_whole_bundle(copy, monkeypatch, renames):
+    rename, done = Path.rename, []
+
+    def interrupted(source, target):
+        done.append(rename(source, target))
+        if len(done) == renames:
+            raise KeyboardInterrupt
+
+    before = contents(copy)
+    monkeypatch.setattr(Path, "rename", interrupted)
+    with pytest.raises(KeyboardInterrupt), bundle.replacing(copy) as folder:
+        (folder / "policy.toml").write_bytes(b"new")
+
+    assert contents(copy) == (before if renames == 1 else {"policy.toml": b"new"})
+    assert list(copy.parent.iterdir()) == [copy]
+
+
+def test_working_directory_is_not_replaced(copy, monkeypatch):
+    monkeypatch.chdir(copy)
+    with pytest.raises(InputError, match="working directory"):
+        small.write(".")
+
+
+def test_policy_without_memory_may_pause_for_its_plans(external):
+    assert small.manifest(external)["timing"]["measures_time"] is False

@@ -82,7 +82,9 @@ def write(
     defaults = {
         **{role: getattr(model, role) for role in roles},
         "interface": replace(
-            small.INTERFACE, action_kind="delta", absolute=("gripper",)
+            small.INTERFACE.normalised(action=([0.03, -0.1, 0.04], [0.5, 2, 0.02])),
+            action_kind="delta",
+            absolute=("gripper",),
         ),
         "example": small.example(STEPS, state, text),
         "language": Language(tokenizer(), length=6, pad=2, unknown=0),

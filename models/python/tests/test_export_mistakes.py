@@ -33,6 +33,7 @@ def recurrent(**changes):
         "remember": lambda z, h: {"m": z + h},
         "memory": {"h": Carry("m", (1, 3))},
         "denoise": lambda m: chunk(m),
+        "execute": 1,
     } | changes
 
 
@@ -42,6 +43,11 @@ def rig(**changes):
 
 def joints(**changes):
     return rig(action=replace(small.INTERFACE.action, **changes))
+
+
+def moves(kind, offset):
+    interface = small.INTERFACE.normalised(action=([0, offset, 0], 0.1))
+    return {"interface": replace(interface, action_kind=kind)}
 
 
 def seen(**changes):
@@ -133,6 +139,9 @@ MISTAKES = [
     ({"sampler": "ddpm"}, "give Direct(), Euler(...)"),
     ({"execute": 5}, "execute is 5; it must be an int from 1 to 4"),
     ({"execute": 3, "stride": 2}, "must divide execute"),
+    (recurrent(execute=2), "execute is 2…3 less than horizon…measures_time=False"),
+    ({"execute": 2, "measures_time": True}, "execute is 2…3 less than horizon"),
+    ({"example": ({}, torch.zeros(4, 3))}, "is tuple; give Example(images, state)"),
     ({"instruct": lambda tokens: 0}, "`instruct` and `language` go together"),
     ({"time": lambda time: 0}, "Direct sampler has no time"),
     ({"steps": 601}, "steps in the reference is 601…from 1 to 600"),
@@ -145,9 +154,21 @@ MISTAKES = [
     (joints(scale=(1, 1, 0)), "action.scale of gripper is 0"),
     (joints(offset=(0, 0)), "action.offset has 2 entries for 3 joints"),
     (joints(units=("deg", "rad", "m")), "units of shoulder is 'deg'"),
+    (joints(units=("rad",) * 3), "gripper is rad…gripper=0..100:0..0.08m"),
+    (joints(offset=(0, -126, 0)), "action of elbow…-126…degrees…--units"),
+    (joints(scale=(40, 1, 0.02)), "action of shoulder…scale 40…degrees"),
+    (
+        {"interface": small.INTERFACE.normalised(state=([0, 0, 75], 1))},
+        "state of gripper…75…beyond 2 m",
+    ),
+    (rig(action_kind="delta"), "elbow…15 rad/s…probably positions…--actions"),
+    (moves("velocity", 30), "elbow…30 rad/s…probably positions"),
+    (moves("relative", -2.4), "elbow…2.4 rad,…probably positions"),
     (joints(names=("a", "a", "b")), "`a` stands twice"),
     (seen(state=torch.zeros(4, 2)), "state has the shape [4, 2]; give [steps, 3]"),
     (seen(state=torch.full((4, 3), torch.nan)), "state holds NaN"),
+    (seen(state=[[0, 0, 0], [0]]), "cannot read the state as an array"),
+    (seen(images=SIDE), "images is Tensor; give a dict by camera"),
     (seen(images=WRIST), "images of `left-wrist`, but…`side`, `left-wrist`"),
     (seen(images={"side": SIDE / 255, **WRIST}), "are torch.float32…give uint8"),
     (
@@ -265,6 +286,21 @@ def test_model_in_training_mode_is_exported_for_evaluation_and_left_alone(
     wanted = small.INTERFACE.action.restore(model.eval()(reference["state"]))
     assert torch.allclose(reference["actions"][:, 0], wanted, atol=1e-6)
     assert tactus("verify", tmp_path)["action_error"] <= 1e-5
+
+
+def test_policy_whose_method_is_called_takes_its_evaluation_branch(tmp_path):
+    class Policy(nn.Module):
+        def act(self, state):
+            return chunk(100 * state if self.training else state.tanh())
+
+    policy = Policy()
+    small.write(tmp_path, denoise=lambda state: policy.act(state))
+
+    reference = small.reference(tmp_path)
+    wanted = small.INTERFACE.action.restore(reference["state"].tanh())
+    assert torch.allclose(reference["actions"][:, 0], wanted, atol=1e-6)
+    assert policy.training
+    assert "training" not in vars(nn.Module)
 
 
 def test_group_norm_keeps_its_digits_on_values_far_from_zero(tmp_path):

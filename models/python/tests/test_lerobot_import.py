@@ -221,6 +221,19 @@ def test_hub_name_is_looked_up_in_the_hubs_cache(altered, tmp_path):
     assert "the hub did not give a model" in absent
 
 
+def test_missing_folder_of_a_run_is_not_taken_for_a_hub_name(tmp_path):
+    message = peer.refused("checkpoints/last", tmp_path / "bundle", *ACT_OPTIONS)
+
+    assert "there is no folder /" in message
+    assert "the hub did not" not in message
+
+
+def test_sampler_may_not_be_set_to_start_half_way(diffusion, dataset, tmp_path):
+    options = [*ROBOT, "--dataset", dataset, "--set", "num_inference_steps=2"]
+
+    assert "Good numbers" in peer.refused(diffusion, tmp_path / "bundle", *options)
+
+
 def test_checkpoint_with_averaged_weights_makes_the_user_choose(altered, tmp_path):
     step = tmp_path / "checkpoints/000010"
     step.mkdir(parents=True)
@@ -317,6 +330,11 @@ def test_missing_statistic_is_refused_though_lerobot_would_go_on(altered, tmp_pa
         ([*ROBOT, *ON_SIMULATOR[:2], "--rate", 15], "--camera top=NAME:WxH"),
         ([*ROBOT[:4], *ON_SIMULATOR, "--rate", 15], "--actions"),
         ([*ACT_OPTIONS, "--actions", "delta"], "--absolute"),
+        ([*ACT_OPTIONS, "--units", "rad,gripper=m"], "with --units"),
+        (
+            [*ACT_OPTIONS, "--actions", "delta", "--absolute", "none"],
+            "are probably pos",
+        ),
         ([*ACT_OPTIONS, "--set", "chunk_size=3"], "Choose from n_action_steps"),
         ([*ACT_OPTIONS, "--set", "n_action_steps=7"], "n_action_steps=7 does not fit"),
     ],

@@ -42,6 +42,8 @@ def options(cameras):
             "diffusion",
             SMALL_DIFFUSION
             | {"noise_scheduler_type": "DDIM", "prediction_type": "sample"}
+            # `--set` would refuse this number, but a checkpoint may bring it.
+            | {"num_inference_steps": 3}
             | {"n_obs_steps": 1, "clip_sample": False, "beta_schedule": "linear"}
             | {"use_group_norm": True, "use_separate_rgb_encoder_per_camera": False}
             | {"crop_shape": [41, 57], "use_film_scale_modulation": False}
@@ -89,15 +91,16 @@ def test_settings_make_a_sampler_quicker_and_actions_keep_their_kind(tactus, tmp
     )
     settings = [
         "noise_scheduler_type=DDIM",
-        "num_inference_steps=3",
+        "num_inference_steps=4",
         "n_action_steps=2",
     ]
     changes = [f"--set={setting}" for setting in settings]
     kind = ["--actions", "delta", "--absolute", "gripper"]
+    kind += ["--action-units", "0..100:0..1deg,gripper=0..100:0.08..0m"]
     peer.imported(checkpoint, tmp_path / "bundle", *options(cameras), *changes, *kind)
 
     found = tomllib.loads((tmp_path / "bundle/policy.toml").read_text())
-    assert (found["sampler"]["kind"], found["sampler"]["steps"]) == ("ddim", 3)
+    assert (found["sampler"]["kind"], found["sampler"]["steps"]) == ("ddim", 4)
     assert found["timing"]["execute"] == 2
     assert (found["action"]["kind"], found["action"]["absolute"]) == (
         "delta",

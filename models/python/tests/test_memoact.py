@@ -247,17 +247,24 @@ def test_unet_with_its_film_in_two_terms_equals_lerobots():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: MemoryConfig(kind="lifo"), "memoact, fifo, merge, none"),
-        (lambda: MemoryConfig(long=1), "merging needs two"),
+        (lambda: MemoryConfig(kind="lifo"), "`memoact`, `fifo`, `merge`, `none`"),
+        (lambda: MemoryConfig(long=1), "memory.long is 1; a merge needs 2"),
         (lambda: MemoryConfig(group=7), "memory.group is 7"),
         (lambda: MemoryConfig(short=0), "memory.short is 0"),
         (lambda: MemoryConfig("merge", 1, 0, 1), "room for two"),
         (lambda: UNetConfig(widths=(12,)), "multiples of unet.groups"),
         (lambda: UNetConfig(kernel=4), "odd"),
-        (lambda: SamplerConfig(steps=101), "sampler.train_steps, 100"),
+        (lambda: SamplerConfig(steps=101), "steps is 101.*from 1 to 100"),
+        (lambda: SamplerConfig(steps=51), "level 50 of 100.*4, 5, 10, 20, 25, 50, 100"),
+        (lambda: SamplerConfig(train_steps=20_000), "train_steps is 20000"),
+        (lambda: MemoryConfig(long=5000), "memory.long is 5000"),
+        (
+            lambda: replace(PRESETS["demo"], execute=8, measures_time=True),
+            "measures_time=False",
+        ),
         (lambda: replace(PRESETS["paper"], horizon=18), "multiple of 4"),
-        (lambda: replace(PRESETS["paper"], stride=3), "divisor of execute"),
-        (lambda: replace(PRESETS["paper"], execute=24), "at most the horizon"),
+        (lambda: replace(PRESETS["paper"], stride=3), "must divide execute"),
+        (lambda: replace(PRESETS["paper"], execute=24), "execute is 24.*from 1 to 16"),
         (lambda: replace(PRESETS["paper"], memory_dropout=1.0), "below 1"),
         (lambda: replace(PRESETS["demo"], conv_channels=()), "positive widths"),
         (lambda: Consolidation(30), "divisor of the width"),
@@ -268,3 +275,8 @@ def test_unet_with_its_film_in_two_terms_equals_lerobots():
 def test_bad_settings_are_refused_with_the_fix(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("steps", [10, 16, 100])
+def test_usual_numbers_of_sampler_steps_are_allowed(steps):
+    assert SamplerConfig("ddim", steps).build().steps == steps

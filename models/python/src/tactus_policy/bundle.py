@@ -58,18 +58,26 @@ def finish(
 
 @contextmanager
 def replacing(destination: Path) -> Iterator[Path]:
-    """Yields an empty folder whose files replace `destination`'s if all goes well."""
-    _bundle_files(destination)
+    """Yields an empty folder, which takes `destination`'s place if all goes well."""
+    _check_replaceable(destination)
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
 
-    with tempfile.TemporaryDirectory(prefix=".", dir=destination.parent) as staging:
-        yield Path(staging)
-        for file in _bundle_files(destination):
-            file.unlink()
-        destination.mkdir(exist_ok=True)
-        for file in Path(staging).iterdir():
-            shutil.move(file, destination)
+    prefix = f".{destination.name}."
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=destination.parent) as staging:
+        new, old = Path(staging, "new"), Path(staging, "old")
+        new.mkdir()
+        yield new
+
+        _check_replaceable(destination)
+        try:
+            if destination.exists():
+                shutil.copymode(destination, new)
+                destination.rename(old)
+            new.rename(destination)
+        finally:
+            if old.exists() and new.exists():
+                old.rename(destination)
 
 
 def _trained_with(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -85,10 +93,10 @@ def _trained_with(manifest: dict[str, Any]) -> dict[str, Any]:
     return fields | {"cameras": manifest["cameras"]}
 
 
-def _bundle_files(folder: Path) -> list[Path]:
-    """The files of the bundle at `folder`. Refuses a place that holds anything else."""
+def _check_replaceable(folder: Path) -> None:
+    """Refuses a place that holds anything but a bundle, or that must stay where it is."""
     if not folder.exists():
-        return []
+        return
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a new or empty folder.")
 
@@ -98,14 +106,18 @@ def _bundle_files(folder: Path) -> list[Path]:
     except (OSError, ValueError, KeyError, TypeError):
         own = set()
 
-    files = sorted(folder.iterdir())
-    for file in files:
+    for file in sorted(folder.iterdir()):
         if file.name not in own or file.is_dir():
             raise InputError(
                 f"{folder} holds {file.name}, which is not part of a bundle. "
                 "Give a new or empty folder."
             )
-    return files
+
+    if folder.resolve() == Path.cwd() or folder.resolve().is_mount():
+        raise InputError(
+            f"{folder.resolve()} is the working directory or a mount point, and a "
+            "bundle replaces its whole folder. Give another, such as a new one inside."
+        )
 
 
 def _sha256(path: Path) -> str:

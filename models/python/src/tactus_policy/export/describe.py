@@ -12,7 +12,7 @@ import numpy as np
 
 from tactus_policy.data.episodes import Unusable
 from tactus_policy.errors import InputError
-from tactus_policy.export.example import Array, Example
+from tactus_policy.export.example import Array, Example, by_camera
 from tactus_policy.export.limits import check_interface, require
 from tactus_policy.interface import Camera, Channels, Interface
 
@@ -65,7 +65,12 @@ def from_arrays(
     `images` are by camera, uint8 RGB [steps, height, width, 3] as the camera gives them.
     The policy sees them cut to `crop` (x, y, width, height), then resized to `size`.
     """
-    cameras = []
+    require(
+        isinstance(joints, Mapping),
+        f"joints is {type(joints).__name__}; give a dict from each name to its unit, "
+        'such as {"elbow": "rad", "gripper": "m"}.',
+    )
+    images, cameras = by_camera(images), []
     for name, frames in images.items():
         require(
             frames.ndim == 4 and frames.shape[3] == 3,

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from tactus_policy.errors import InputError
 from tactus_policy.export.limits import listed, require
 from tactus_policy.interface import Camera, Interface, Observations
 
@@ -39,6 +40,10 @@ class Frames:
         cls, example: Example | Observations, interface: Interface, steps: int
     ) -> Self:
         """Repeats an example that has fewer than `steps`."""
+        require(
+            isinstance(example, Example | Observations),
+            f"example is {type(example).__name__}; give Example(images, state).",
+        )
         names = [camera.name for camera in interface.cameras]
         sources = {}
         if isinstance(example, Observations):
@@ -52,15 +57,16 @@ class Frames:
             example = Example(views, example.state, example.instruction)
 
         state = _state(example.state, len(interface.state.names))
+        given = by_camera(example.images)
         require(
-            set(example.images) == set(names),
-            f"the example has images of {listed(example.images)}, but the interface "
+            set(given) == set(names),
+            f"the example has images of {listed(given)}, but the interface "
             f"has the cameras {listed(names)}.",
         )
 
         rows, images = torch.arange(steps) % len(state), {}
         for camera in interface.cameras:
-            frames = _images(example.images[camera.name], camera, len(state))[rows]
+            frames = _images(given[camera.name], camera, len(state))[rows]
             if (frames.shape[2], frames.shape[1]) != tuple(camera.size):
                 sources[camera.name] = frames[0]
                 frames = torch.stack([_prepare(frame, camera) for frame in frames])
@@ -68,15 +74,33 @@ class Frames:
         return cls(images, state[rows], sources, example.instruction)
 
 
-def as_tensor(array: Array) -> Tensor:
+def by_camera(images: Mapping[str, Array]) -> dict[str, Tensor]:
+    require(
+        isinstance(images, Mapping),
+        f"images is {type(images).__name__}; give a dict by camera, such as "
+        '{"side": frames}.',
+    )
+    return {
+        name: _as_tensor(f"the images of `{name}`", frames)
+        for name, frames in images.items()
+    }
+
+
+def _as_tensor(what: str, array: Array) -> Tensor:
     if isinstance(array, Tensor):
         return array.detach().cpu()
-    # Such as `frames[..., ::-1]`, whose strides PyTorch cannot hold.
-    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    try:
+        # Such as a list, or `frames[..., ::-1]`, whose strides PyTorch cannot hold.
+        return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"cannot read {what} as an array of numbers ({error}). Give an array or "
+            "a tensor whose first axis is the steps."
+        ) from error
 
 
 def _state(array: Array, joints: int) -> Tensor:
-    state = as_tensor(array).float()
+    state = _as_tensor("the state", array).float()
     require(
         state.ndim == 2 and len(state) and state.shape[1] == joints,
         f"the example's state has the shape {list(state.shape)}; give "
@@ -89,8 +113,7 @@ def _state(array: Array, joints: int) -> Tensor:
     return state
 
 
-def _images(array: Array, camera: Camera, steps: int) -> Tensor:
-    frames = as_tensor(array)
+def _images(frames: Tensor, camera: Camera, steps: int) -> Tensor:
     sizes = dict.fromkeys((camera.size, camera.source))
     shapes = [[steps, height, width, 3] for width, height in sizes]
     require(

@@ -71,11 +71,7 @@ class Bank:
     width: int | None = None
 
     def __post_init__(self) -> None:
-        whole("a bank's short", self.short, 0, MAX_TOKENS)
-        whole("a bank's long", self.long, 0, MAX_TOKENS)
-        whole("a bank's short + long", self.short + self.long, 1, MAX_TOKENS)
-        require(self.long != 1, "a bank's long is 1; a merge needs 2, or give 0.")
-        whole("a bank's group", self.group, 1, max(self.short, 1))
+        check_bank("a bank's ", self.short, self.long, self.group)
 
         both = self.short and self.long
         require(
@@ -95,6 +91,14 @@ class Bank:
 
 
 Memory = Carry | Cache | Window | Bank
+
+
+def check_bank(prefix: str, short: int, long: int, group: int) -> None:
+    whole(f"{prefix}short", short, 0, MAX_TOKENS)
+    whole(f"{prefix}long", long, 0, MAX_TOKENS)
+    whole(f"{prefix}short + long", short + long, 1, MAX_TOKENS)
+    require(long != 1, f"{prefix}long is 1; a merge needs 2, or give 0.")
+    whole(f"{prefix}group", group, 1, max(short, 1))
 
 
 def steps_needed(memory: Memory) -> int:

@@ -2,9 +2,10 @@
 
 import copy
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -69,6 +70,23 @@ def _same_items(one: Any, other: Any) -> bool:
     return identities(one) == identities(other)
 
 
+@contextmanager
+def _before_reading_training(hook: Callable[[nn.Module], None]) -> Iterator[None]:
+    """No forward hook sees `policy` in `lambda state: policy.act(state)`."""
+
+    def read(module: nn.Module) -> Any:
+        hook(module)
+        # A scripted module keeps its attributes elsewhere.
+        own = vars(module)
+        return own["training"] if "training" in own else module.__getattr__("training")
+
+    def write(module: nn.Module, value: bool) -> None:
+        vars(module)["training"] = value
+
+    with mock.patch.object(nn.Module, "training", property(read, write), create=True):
+        yield
+
+
 class Borrowed:
     """A context that gives back every module it has met."""
 
@@ -84,8 +102,9 @@ class Borrowed:
 
     @contextmanager
     def meeting(self, function: object) -> Iterator[list[nn.Module]]:
-        """Borrows the module behind `function`, and those called meanwhile.
+        """Borrows the module behind `function`, and those that are used meanwhile.
 
+        A module is used when it is called, or asked whether it is training.
         Yields a list that fills with the outermost of them.
         """
         outermost: list[nn.Module] = []
@@ -100,7 +119,7 @@ class Borrowed:
         owner = getattr(function, "__self__", function)
         if isinstance(owner, nn.Module):
             meet(owner)
-        with register_module_forward_pre_hook(meet):
+        with register_module_forward_pre_hook(meet), _before_reading_training(meet):
             yield outermost
 
     def rewind(self) -> None:

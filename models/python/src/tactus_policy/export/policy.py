@@ -7,14 +7,13 @@ from typing import Any
 from tactus_policy.export import limits, samplers
 from tactus_policy.export.function import Function
 from tactus_policy.export.language import Language
-from tactus_policy.export.limits import require, whole
+from tactus_policy.export.limits import require
 from tactus_policy.export.memory import Bank, Memory
 from tactus_policy.export.samplers import Sampler
 from tactus_policy.interface import Channels, Interface
 
 # In the order in which they run.
 ROLES = ("instruct", "encode", "remember", "time", "condition", "denoise")
-MAX_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -33,13 +32,12 @@ class Policy:
 
     def __post_init__(self) -> None:
         limits.check_interface(self.interface)
-        whole("horizon", self.horizon, 1, MAX_ROWS)
-        whole("execute", self.execute, 1, self.horizon)
-        whole("past", self.past, 0, MAX_ROWS)
-        whole("stride", self.stride, 1, self.execute)
-        require(
-            self.execute % self.stride == 0,
-            f"stride is {self.stride}; it must divide execute, {self.execute}.",
+        limits.check_timing(
+            self.horizon,
+            self.execute,
+            measures_time=self.measures_time,
+            stride=self.stride,
+            past=self.past,
         )
 
         require(

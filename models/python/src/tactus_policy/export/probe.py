@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import torch
 
-from tactus_policy.export.episode import Episode
 from tactus_policy.export.example import Frames
 from tactus_policy.export.function import IMAGE, Tensors
 from tactus_policy.export.limits import MAX_ELEMENTS, listed, require
 from tactus_policy.export.memory import Bank, Cache, Window
 from tactus_policy.export.modules import Borrowed
 from tactus_policy.export.policy import ROLES, Policy, summarisers
+from tactus_policy.export.rollout import Rollout
 from tactus_policy.export.samplers import Direct
 
 
@@ -42,19 +42,19 @@ def probe(policy: Policy, frames: Frames, borrowed: Borrowed) -> None:
             _expect(role, outputs, policy.sampler.output, policy.chunk_shape, origin)
         return outputs
 
-    episode = Episode(policy, frames, run)
-    episode.advance()
+    rollout = Rollout(policy, frames, run)
+    rollout.advance()
 
     for name, role in summarisers(policy.memory).items():
         bank = policy.memory[name]
         assert isinstance(bank, Bank)
-        token = episode.values[bank.output]
+        token = rollout.values[bank.output]
         outputs = run(role, {"tokens": token.repeat(bank.group, 1)}, "")
         _expect(role, outputs, "summary", token.shape, "a token is")
 
     sampler = policy.sampler
     short = sampler if isinstance(sampler, Direct) else replace(sampler, steps=1)
-    episode.plan({}, 0, short)
+    rollout.plan({}, 0, short)
 
 
 def _claim(role: str, outputs: Tensors, owners: dict[str, str]) -> None:

@@ -15,13 +15,13 @@ from torch import Tensor
 from tactus_policy.bank import NO_MERGE
 from tactus_policy.errors import InputError
 from tactus_policy.export import samplers
-from tactus_policy.export.episode import Episode
 from tactus_policy.export.example import Frames
 from tactus_policy.export.function import IMAGE, Tensors, hidden_state
 from tactus_policy.export.limits import listed, require
 from tactus_policy.export.memory import Carry
 from tactus_policy.export.modules import Borrowed
 from tactus_policy.export.policy import Policy
+from tactus_policy.export.rollout import Rollout
 
 # The daemon's: absolute, and for actions in normalised units.
 ACTION_TOLERANCE = 1e-4
@@ -107,8 +107,8 @@ class _Pair:
         # PyTorch's outputs that the graphs have yet to match, and each role's last call.
         self._calls: deque[Tensors] = deque()
         self._last: dict[str, tuple[Tensors, Tensors]] = {}
-        self.eager = Episode(policy, frames, self._run_eager)
-        self.exported = Episode(policy, frames, self._run_exported)
+        self.eager = Rollout(policy, frames, self._run_eager)
+        self.exported = Rollout(policy, frames, self._run_exported)
 
     def advance(self) -> None:
         self.eager.advance()

@@ -11,6 +11,8 @@ from tactus_policy.export.limits import one_of, positive, require, whole, within
 
 SCHEDULES = ("squaredcos_cap_v2", "linear", "scaled_linear")
 PREDICTIONS = ("epsilon", "sample", "v_prediction")
+# The least share of the training's noise levels that lie below a sampler's first.
+LOWEST_START = 0.75
 
 # From `x` and `time`, where the sampler has them, to the denoiser's output.
 Denoiser = Callable[[dict[str, Tensor]], Tensor]
@@ -145,6 +147,29 @@ class DDIM(_Diffusion):
 
 
 Sampler = Direct | Euler | DDPM | DDIM
+
+
+def check_start(name: str, steps: int, train_steps: int) -> None:
+    """Refuses a number of steps whose first would take pure noise for a half-made chunk.
+
+    `write_bundle` does not ask, so that a policy can be run as its makers ran it.
+    """
+
+    def start(count: int) -> int:
+        # `diffusers` spaces its steps upwards from 0, by a whole number.
+        return (count - 1) * (train_steps // count)
+
+    def is_good(count: int) -> bool:
+        return count == train_steps or start(count) >= LOWEST_START * train_steps
+
+    whole(name, steps, 1, train_steps)
+    good = [n for n in range(1, train_steps + 1) if train_steps % n == 0 and is_good(n)]
+    require(
+        is_good(steps),
+        f"{name} is {steps}, so sampling would start at noise level {start(steps)} of "
+        f"{train_steps}, where the network does not expect pure noise. Good numbers "
+        f"are {', '.join(map(str, good))}.",
+    )
 
 
 def noise(sampler: Sampler, shape: tuple[int, ...], seed: int) -> Tensor:

@@ -62,7 +62,7 @@ def write_bundle(
     language: Language | None = None,
     stride: int = 1,
     past: int = 0,
-    measures_time: bool = True,
+    measures_time: bool | None = None,
     name: str | None = None,
     expected: Mapping[str, Tensor] | None = None,
     steps: int | None = None,
@@ -73,7 +73,8 @@ def write_bundle(
 
     Each function is a module or any callable. Its arguments are wired by name, and it
     returns a dict of named float32 tensors. `memory` maps an argument of `remember` to
-    what fills it.
+    what fills it. Unless `measures_time` says otherwise, a policy with `remember` is
+    taken to count its steps, and so may not pause for a plan.
 
     The reference episode has `steps` steps of `example`, which is repeated if it is
     shorter, and `plans` plans: a count, or the steps themselves. `expected` gives
@@ -91,6 +92,8 @@ def write_bundle(
         "time": time,
         "condition": condition,
     }
+    if measures_time is None:
+        measures_time = remember is not None
     policy = Policy(
         interface=interface,
         horizon=horizon,

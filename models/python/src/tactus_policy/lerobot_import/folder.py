@@ -20,15 +20,22 @@ PIPELINES = {
     "policy_postprocessor.json": ("unnormalizer_processor", {"device_processor"}),
 }
 
+# What LeRobot calls the folders of a run.
+RUN_FOLDER = re.compile(r"outputs|checkpoints|last|\d+|pretrained_model(_ema)?")
+
 OWN_POLICY = "docs/own-policy.md shows how to export any policy from PyTorch."
 
 
 def find(checkpoint: str) -> Path:
     """From that folder itself, a checkpoint's or a run's folder, or a hub name."""
     path = Path(checkpoint)
-    # A slip in a local path must not fetch a stranger's policy.
-    if re.fullmatch(r"\w[\w.-]*/[\w.-]+", checkpoint) and not path.parent.exists():
+    if _is_hub_name(checkpoint):
         return _download(checkpoint)
+    if not path.exists():
+        raise InputError(
+            f"there is no folder {path.absolute()}. Check the path and the working "
+            "directory, or give a hub name such as OWNER/NAME."
+        )
     if (path / "config.json").is_file():
         return path
 
@@ -108,6 +115,16 @@ def _read(path: Path) -> dict[str, Any]:
         ) from error
 
 
+def _is_hub_name(text: str) -> bool:
+    """A slip in a local path must not fetch a stranger's policy."""
+    path = Path(text)
+    return (
+        re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) is not None
+        and not path.parent.exists()
+        and not any(map(RUN_FOLDER.fullmatch, path.parts))
+    )
+
+
 def _download(name: str) -> Path:
     try:
         # Some repositories also hold every earlier checkpoint, in folders.
@@ -117,7 +134,7 @@ def _download(name: str) -> Path:
         )
     except (OSError, ValueError) as error:
         raise InputError(
-            f"{name} is no folder, and the hub did not give a model of that name "
-            f"({type(error).__name__}). Check the name; a private one needs "
-            "`hf auth login`."
+            f"there is no folder {Path(name).absolute()}, and the hub did not give a "
+            f"model named {name} ({type(error).__name__}). Check the working directory "
+            "or the name; a private model needs `hf auth login`."
         ) from error

@@ -19,6 +19,7 @@ from lerobot.processor import (
 from tactus_policy.data.layout import Size
 from tactus_policy.data.lerobot_info import ACTION, STATE
 from tactus_policy.errors import InputError
+from tactus_policy.export.samplers import check_start
 from tactus_policy.lerobot_import.options import ADJUSTABLE
 from tactus_policy.lerobot_import.scaling import Scaling
 
@@ -113,10 +114,14 @@ def _adjusted(config: Any, settings: Mapping[str, str]) -> Any:
         )
     try:
         changes = {key: ADJUSTABLE[key](text) for key, text in settings.items()}
-        return replace(config, **changes)
+        config = replace(config, **changes)
     except (ArgumentTypeError, NotImplementedError, ValueError) as error:
         given = ", ".join(f"{key}={text}" for key, text in settings.items())
         raise InputError(f"--set {given} does not fit: {error}") from error
+
+    if (key := "num_inference_steps") in settings:
+        check_start(key, config.num_inference_steps, config.num_train_timesteps)
+    return config
 
 
 def _check_supported(config: Any) -> None:

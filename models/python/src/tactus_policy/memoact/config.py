@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tactus_policy.errors import InputError
+from tactus_policy.export.limits import check_timing, one_of, require
+from tactus_policy.export.memory import check_bank
+from tactus_policy.export.samplers import DDIM, DDPM, check_start
 
 MEMORY_KINDS = ("memoact", "fifo", "merge", "none")
-SAMPLERS = ("ddpm", "ddim")
+SAMPLERS: dict[str, type[DDPM | DDIM]] = {"ddpm": DDPM, "ddim": DDIM}
 PREDICTIONS = ("epsilon", "sample")
 LOSSES = ("mse", "huber")
 SCHEDULE = "squaredcos_cap_v2"
@@ -27,21 +29,14 @@ class MemoryConfig:
     temporal_layers: int = 1
 
     def __post_init__(self) -> None:
-        _one_of("memory.kind", self.kind, MEMORY_KINDS)
+        one_of("memory.kind", self.kind, MEMORY_KINDS)
         _positive("memory.", self, "short", "heads", "ffn_factor", "summary_layers")
-        _require(
-            self.long == 0 or self.long >= 2,
-            f"memory.long is {self.long}, but merging needs two. Give 0, or 2 or more.",
-        )
-        _require(
-            1 <= self.group <= self.short,
-            f"memory.group is {self.group}. Give 1 to memory.short, {self.short}.",
-        )
-        _require(
+        check_bank("memory.", self.short, self.long, self.group)
+        require(
             self.temporal_layers >= 0,
             f"memory.temporal_layers is {self.temporal_layers}. Give 0 or more.",
         )
-        _require(
+        require(
             self.kind != "merge" or self.short + self.long >= 2,
             "a merge-only bank needs room for two tokens. Raise memory.long.",
         )
@@ -65,15 +60,15 @@ class UNetConfig:
 
     def __post_init__(self) -> None:
         _positive("unet.", self, "kernel", "groups")
-        _require(
+        require(
             len(self.widths) > 0
             and all(width > 0 and width % self.groups == 0 for width in self.widths),
             f"unet.widths is {self.widths}. Give multiples of unet.groups, {self.groups}.",
         )
-        _require(
+        require(
             self.kernel % 2 == 1, f"unet.kernel is {self.kernel}. Give an odd number."
         )
-        _require(
+        require(
             self.time_width >= 4 and self.time_width % 2 == 0,
             f"unet.time_width is {self.time_width}. Give an even number from 4.",
         )
@@ -87,12 +82,18 @@ class SamplerConfig:
     prediction: str = "epsilon"
 
     def __post_init__(self) -> None:
-        _one_of("sampler.kind", self.kind, SAMPLERS)
-        _one_of("sampler.prediction", self.prediction, PREDICTIONS)
-        _require(
-            1 <= self.steps <= self.train_steps,
-            f"sampler.steps is {self.steps}. "
-            f"Give 1 to sampler.train_steps, {self.train_steps}.",
+        one_of("sampler.kind", self.kind, SAMPLERS)
+        one_of("sampler.prediction", self.prediction, PREDICTIONS)
+        self.build()
+        check_start("sampler.steps", self.steps, self.train_steps)
+
+    def build(self, clip: float = 1.0) -> DDPM | DDIM:
+        return SAMPLERS[self.kind](
+            steps=self.steps,
+            train_steps=self.train_steps,
+            schedule=SCHEDULE,
+            prediction=self.prediction,
+            clip=clip,
         )
 
 
@@ -120,27 +121,24 @@ class Config:
 
     def __post_init__(self) -> None:
         _positive("", self, "width", "ffn_width", "readout_heads", "readout_head_width")
-        _positive("", self, "horizon", "execute", "stride")
-        _one_of("loss", self.loss, LOSSES)
-        _require(
+        check_timing(
+            self.horizon,
+            self.execute,
+            stride=self.stride,
+            measures_time=self.measures_time,
+        )
+        one_of("loss", self.loss, LOSSES)
+        require(
             min(self.conv_channels, default=0) >= 1,
             f"conv_channels is {self.conv_channels}. Give one or more positive widths.",
         )
         multiple = 2 ** (len(self.unet.widths) - 1)
-        _require(
+        require(
             self.horizon % multiple == 0,
             f"horizon is {self.horizon}, but the UNet halves it at each level. "
             f"Give a multiple of {multiple}.",
         )
-        _require(
-            self.execute <= self.horizon,
-            f"execute is {self.execute}. Give at most the horizon, {self.horizon}.",
-        )
-        _require(
-            self.execute % self.stride == 0,
-            f"stride is {self.stride}. Give a divisor of execute, {self.execute}.",
-        )
-        _require(
+        require(
             0 <= self.memory_dropout < 1,
             f"memory_dropout is {self.memory_dropout}. Give a share from 0 to below 1.",
         )
@@ -157,19 +155,10 @@ class Config:
         return cls(**fields | nested)
 
 
-def _require(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise InputError(otherwise)
-
-
-def _one_of(name: str, value: str, choices: tuple[str, ...]) -> None:
-    _require(value in choices, f"{name} is {value}. Give one of {', '.join(choices)}.")
-
-
 def _positive(prefix: str, config: object, *names: str) -> None:
     for name in names:
         value = getattr(config, name)
-        _require(value >= 1, f"{prefix}{name} is {value}. Give 1 or more.")
+        require(value >= 1, f"{prefix}{name} is {value}. Give 1 or more.")
 
 
 PRESETS = {

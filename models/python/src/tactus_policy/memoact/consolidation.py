@@ -6,11 +6,9 @@ from torch import Tensor, nn
 from tactus_policy.bank import TokenBank
 from tactus_policy.errors import InputError
 from tactus_policy.export import Bank
+from tactus_policy.layers import HIDDEN_SCORE, feed_forward
 from tactus_policy.memoact.config import MemoryConfig
-from tactus_policy.memoact.layers import CausalLayer, QueryLayer, mlp
-
-# Finite, so that attention over an empty bank is a number too.
-HIDDEN_SCORE = -1e4
+from tactus_policy.memoact.layers import CausalLayer, QueryLayer
 
 
 class Summariser(nn.Module):
@@ -58,7 +56,9 @@ class Consolidation(nn.Module):
         )
         self.norm = nn.LayerNorm(width)
         # SAMP acts on what it retrieves, with no gate.
-        self.gate = None if config.kind == "fifo" else mlp(2 * width, width, width)
+        self.gate = (
+            None if config.kind == "fifo" else feed_forward(2 * width, width, width)
+        )
 
     def forward(self, tokens: Tensor) -> Tensor:
         """Maps the tokens of one episode from its start, [steps, width], to the same."""

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tactus_policy.export import DDIM, DDPM, write_bundle
+from tactus_policy.export import write_bundle
 from tactus_policy.export.memory import steps_needed
 from tactus_policy.interface import Observations
-from tactus_policy.memoact.config import SCHEDULE
 from tactus_policy.memoact.model import MemoAct
 
 
@@ -26,7 +25,6 @@ def export(model: MemoAct, sample: Observations, destination: Path, name: str) -
 
     banks = model.memory.banks() if model.memory else {}
     needed = max(map(steps_needed, banks.values()), default=1)
-    sampler = DDPM if config.sampler.kind == "ddpm" else DDIM
     write_bundle(
         destination,
         name=name,
@@ -38,13 +36,7 @@ def export(model: MemoAct, sample: Observations, destination: Path, name: str) -
         execute=config.execute,
         stride=config.stride,
         measures_time=config.measures_time,
-        sampler=sampler(
-            steps=config.sampler.steps,
-            train_steps=config.sampler.train_steps,
-            schedule=SCHEDULE,
-            prediction=config.sampler.prediction,
-            clip=model.action_bound.item(),
-        ),
+        sampler=config.sampler.build(clip=model.action_bound.item()),
         time=time,
         denoise=denoise,
         **_conditioning(model),

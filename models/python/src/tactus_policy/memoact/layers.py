@@ -3,6 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tactus_policy.layers import feed_forward
+
 
 class FeedForward(nn.Module):
     """A feed-forward network with its norm and its residual connection."""
@@ -10,7 +12,7 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.network = mlp(width, hidden, width)
+        self.network = feed_forward(width, hidden)
 
     def forward(self, tokens: Tensor) -> Tensor:
         output: Tensor = tokens + self.network(self.norm(tokens))
@@ -69,9 +71,3 @@ class QueryLayer(nn.Module):
         heads = (mixed.transpose(0, 1) @ value.mT).transpose(0, 1)
         output: Tensor = self.feed_forward(query + self.out(heads.flatten(1)))
         return output
-
-
-def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, outputs)
-    )

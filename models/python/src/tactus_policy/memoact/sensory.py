@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from tactus_policy.layers import feed_forward
 from tactus_policy.memoact.config import Config
-from tactus_policy.memoact.layers import QueryLayer, mlp
+from tactus_policy.memoact.layers import QueryLayer
 
 
 class Sensory(nn.Module):
@@ -21,7 +22,7 @@ class Sensory(nn.Module):
             width, channels, heads, config.readout_head_width, config.ffn_width
         )
 
-        self.embed_state = mlp(joints, config.ffn_width, width)
+        self.embed_state = feed_forward(joints, config.ffn_width, width)
         self.project_vision = nn.Linear(width, width)
         # Attention to a single key is a linear map of its value.
         self.attend_to_state = nn.Linear(width, width)

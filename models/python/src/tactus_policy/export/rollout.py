@@ -18,7 +18,7 @@ from tactus_policy.export.samplers import Sampler
 Run = Callable[[str, Tensors, str], Tensors]
 
 
-class Episode:
+class Rollout:
     def __init__(self, policy: Policy, frames: Frames, run: Run) -> None:
         self.policy, self.frames, self._run = policy, frames, run
         self.step = -1
