@@ -76,9 +76,7 @@ def _before_reading_training(hook: Callable[[nn.Module], None]) -> Iterator[None
 
     def read(module: nn.Module) -> Any:
         hook(module)
-        # A scripted module keeps its attributes elsewhere.
-        own = vars(module)
-        return own["training"] if "training" in own else module.__getattr__("training")
+        return vars(module)["training"]
 
     def write(module: nn.Module, value: bool) -> None:
         vars(module)["training"] = value
