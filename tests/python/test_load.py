@@ -3,7 +3,6 @@
 import json
 import os
 
-
 import episode_files
 import toy_bundle
 from toy_bundle import HOME

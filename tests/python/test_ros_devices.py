@@ -1,7 +1,11 @@
 """Arms and cameras of kind `zenoh`."""
 
+import ctypes
+import os
 import signal
 import time
+from contextlib import contextmanager
+from pathlib import Path
 
 import episode_files
 import numpy as np
@@ -64,6 +68,33 @@ def test_robot_gets_only_setpoints_within_its_limits_and_only_while_it_moves(lab
     assert robot.pose["shoulder"] == pytest.approx(0.45, abs=0.05)
     assert lab.carry_out("home")["reason"] == "at home"
     assert robot.pose == pytest.approx(POSE, abs=1e-3)
+    assert_within_limits_and_at_rest(robot.setpoints)
+
+
+@contextmanager
+def suspended(thread):
+    """Stops one thread of a child process, as a debugger does."""
+    ptrace = ctypes.CDLL(None).ptrace
+    seize, interrupt, detach, any_thread = 0x4206, 0x4207, 17, 0x40000000
+    assert (
+        ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
+    )
+    os.waitpid(thread, any_thread)
+    yield
+    assert ptrace(detach, thread, None, None) == 0
+
+
+def test_no_setpoint_is_lost_while_zenohs_sending_thread_gets_no_cpu(lab):
+    robot = run_arm(lab, ("shoulder", 0.015), max_steps=20)
+    threads = Path(f"/proc/{lab.daemon.pid}/task").glob("*/comm")
+    (sender,) = (int(t.parent.name) for t in threads if t.read_text().startswith("tx-"))
+    lab.ask("start")
+    lab.wait_for(lambda status: status["tick"] > 8)
+
+    with suspended(sender):
+        time.sleep(0.08)
+
+    lab.wait_for(lambda status: status["state"] in ("idle", "fault"))
     assert_within_limits_and_at_rest(robot.setpoints)
 
 

@@ -48,13 +48,15 @@ fn zenoh_error(error: zenoh::Error) -> anyhow::Error {
     anyhow::Error::msg(text.split(" at /").next().unwrap_or_default().to_owned())
 }
 
-/// A publisher of CDR commands, which go out at once or not at all.
+/// A publisher of CDR commands, for which a stuck peer cannot hold up the others.
+///
+/// It is not express. Each express message takes one of a link's two batches, so a third would be
+/// dropped unseen whenever Zenoh's thread is slow to send, and a robot would see its setpoint jump.
 fn real_time_publisher(session: &Session, key: &str) -> Result<Publisher<'static>> {
     (session.declare_publisher(key.to_owned()))
         .encoding(Encoding::APPLICATION_CDR)
         .priority(Priority::RealTime)
         .congestion_control(CongestionControl::Drop)
-        .express(true)
         .wait()
         .map_err(zenoh_error)
 }
