@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
 use tactus_drivers::sim::Task;
 use tactus_models::{Bundle, Manifest, Threads};
 

@@ -55,7 +55,6 @@ pub struct Header {
     pub seed: u64,
     pub task: Option<Task>,
     pub instruction: Option<String>,
-
     pub rate_hz: f64,
     /// Below 1 if the limits were tightened for a first run.
     pub speed_scale: f64,
@@ -79,7 +78,6 @@ pub struct PolicyHeader {
     pub bundle: PathBuf,
     #[serde(flatten)]
     pub pacing: Pacing,
-
     /// False if memory was cleared on every tick.
     pub memory: bool,
     pub platform: Platform,

@@ -11,7 +11,7 @@ from tactus_policy.memoact.config import PRESETS, MemoryConfig, SamplerConfig
 from tactus_policy.memoact.family import FAMILY
 from tactus_policy.memoact.model import MemoAct
 from tactus_policy.memoact.objective import Objective
-from tactus_policy.training.example import Example
+from tactus_policy.training.example import TrainingExample
 from tactus_policy.untrained import franka
 
 STEPS = 40
@@ -21,7 +21,7 @@ STEPS = 40
 def example(tmp_path):
     torch.manual_seed(0)
     images = torch.randint(256, (STEPS, 2, 24, 32, 3), dtype=torch.uint8)
-    return Example(
+    return TrainingExample(
         images=Spool(tmp_path).keep(images),
         state=torch.randn(STEPS, 8),
         drawn=torch.arange(STEPS),

@@ -37,7 +37,6 @@ use self::senses::{Gaze, Senses};
 use self::threads::{Priority, Threads};
 use super::arm::{Gate, wire};
 use crate::bus::{self, Keys};
-
 use crate::messages::Status;
 use crate::recording::{Recorder, Session};
 use crate::rig::Rig;

@@ -8,7 +8,6 @@ use crossbeam::channel::{Receiver, Sender, bounded};
 use tactus_models::Planner;
 
 use super::random;
-
 use crate::config::Inject;
 use crate::control::End;
 use crate::control::episode::Chunk;

@@ -30,7 +30,6 @@ struct Eye {
     period: f64,
     history: FrameHistory<Arc<Frame>>,
     stall: Arc<AtomicU16>,
-
     /// Why the camera's driver last had no frame, unless one has come since.
     error: Option<DeviceError>,
 }

@@ -37,7 +37,6 @@ pub struct Parts {
     pub senses: Senses,
     pub brain: Brain,
     pub loader: Loader,
-
     pub outlet: Outlet,
     pub recorder: Recorder,
     pub referee: Option<Referee>,
@@ -57,7 +56,6 @@ pub struct ControlLoop {
     motion: Option<Motion>,
     /// Who asked for the load that is under way.
     loading_for: Option<mpsc::Sender<Answer>>,
-
     /// The gate's count of stops when the motion began.
     stops: u64,
     /// When the last motion ended. Only later reports can show that the arms are at rest.
@@ -77,7 +75,6 @@ impl ControlLoop {
             supervisor: Supervisor::default(),
             motion: None,
             loading_for: None,
-
             stops: 0,
             ended_at: Stamp::default(),
             at_rest: true,

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from tactus_policy.backbones import make_backbone
-from tactus_policy.errors import InputError
 from tactus_policy.interface import Interface
 from tactus_policy.memoact.config import Config
 from tactus_policy.memoact.consolidation import Consolidation
@@ -21,15 +20,9 @@ class MemoAct(nn.Module):
         self.config = config
         self.interface = interface
 
-        sizes = {camera.size for camera in interface.cameras}
-        if len(sizes) != 1:
-            raise InputError(
-                f"MemoAct needs cameras of one prepared size, but has {sorted(sizes)}. "
-                "Give every camera the same size."
-            )
         cameras = len(interface.cameras)
         self.backbone = make_backbone(
-            config.backbone, cameras, sizes.pop(), config.conv_channels
+            config.backbone, cameras, interface.cameras[0].size, config.conv_channels
         )
         columns, rows = self.backbone.grid
         self.sensory = Sensory(

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from tactus_policy.memoact.config import SCHEDULE
 from tactus_policy.memoact.model import MemoAct
-from tactus_policy.training.example import Example
+from tactus_policy.training.example import TrainingExample
 
 # In normalised units. Larger errors count linearly, so that what cannot be foreseen
 # does not drown the last centimetre.
@@ -34,7 +34,7 @@ class Objective(nn.Module):
             model.config.sampler.train_steps, beta_schedule=SCHEDULE
         )
 
-    def forward(self, batch: list[Example]) -> dict[str, Tensor]:
+    def forward(self, batch: list[TrainingExample]) -> dict[str, Tensor]:
         fused, remembers = self._conditions(batch)
         chunks = torch.cat([example.chunks for example in batch])
         weights = torch.cat([example.weights for example in batch])
@@ -47,7 +47,7 @@ class Objective(nn.Module):
             losses["scene"] = (remembers * errors).mean()
         return losses
 
-    def _conditions(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
+    def _conditions(self, batch: list[TrainingExample]) -> tuple[Tensor, Tensor]:
         """The UNet's condition at each drawn step, and 1 where that had a memory."""
         episodes = [self._encode(example) for example in batch]
         pairs = list(zip(episodes, (example.drawn for example in batch), strict=True))
@@ -65,7 +65,7 @@ class Objective(nn.Module):
         kept = torch.cat(masks) * (chance >= self.model.config.memory_dropout)
         return memory.fuse(tokens, torch.cat(banks), kept), kept[:, 0]
 
-    def _encode(self, example: Example) -> Tensor:
+    def _encode(self, example: TrainingExample) -> Tensor:
         def encode(steps: slice) -> Tensor:
             return self.model.encode(example.images[steps], example.state[steps])
 
