@@ -112,7 +112,7 @@ MISTAKES = [
     (through(nn.Linear(5, 3)), "`denoise` failed…given `state` float32 [1, 3]"),
     (through(nn.Linear(3, 3).double()), "Linear.weight is torch.float64…`.float()`"),
     (through(nn.Linear(3, 3, device="meta")), "Linear.weight is on meta…`.cpu()`"),
-    (through(torch.jit.script(nn.Linear(3, 3))), "has a TorchScript module"),
+    (through(nn.Sequential(torch.jit.ScriptModule())), "has a TorchScript module"),
     (recurrent(encode=lambda state: state), "`encode` returned Tensor; return a dict"),
     (recurrent(encode=lambda state: {"z": state.numpy()}), "`z`…is ndarray"),
     (recurrent(encode=lambda state: {"state": state}), "returns `state`…of its own"),

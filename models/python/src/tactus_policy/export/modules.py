@@ -138,7 +138,7 @@ class Borrowed:
         require(
             not any(isinstance(m, torch.jit.ScriptModule) for m in root.modules()),
             "the policy has a TorchScript module, which PyTorch's exporter cannot read. "
-            "Give the module as it was before `torch.jit.script` or `torch.jit.trace`.",
+            "Give the module as it was before it was scripted or traced.",
         )
         for name, tensor in (*root.named_parameters(), *root.named_buffers()):
             where = f"{type(root).__name__}.{name}"
