@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -136,3 +137,9 @@ def rejected(binary):
         return result.stderr
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def heed_ctrl_c():
+    """A shell starts its background jobs deaf to it, and training would stay so."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
