@@ -4,7 +4,9 @@ fn main() {
     // SAFETY: no other thread exists yet, so nothing can be reading the environment.
     #[allow(unsafe_code)]
     unsafe {
-        std::env::set_var(tactus_models::Runtime::TELEMETRY_SWITCH, "1");
+        for (name, value) in tactus_models::Runtime::ENVIRONMENT {
+            std::env::set_var(name, value);
+        }
     }
 
     // A daemon that has lost a thread must not linger.

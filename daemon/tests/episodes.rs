@@ -10,14 +10,15 @@ use tactus::rig::Rig;
 use tactus::runners::lockstep::World;
 use tactus::runners::stepper::{Stepper, policy_header};
 use tactus_drivers::sim::Task;
-use tactus_models::{Bundle, Policy, Runtime, Threads};
+use tactus_models::{Backend, Bundle, Policy, Runtime, Threads};
 
 const PACING: Pacing = Pacing {
     cadence: Cadence::Beat,
     delay_ticks: 2,
 };
 
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| tactus::onnx_runtime::load().unwrap());
+static RUNTIME: LazyLock<Runtime> =
+    LazyLock::new(|| tactus::onnx_runtime::load(Backend::Cpu).unwrap());
 
 struct Process {
     rig: Rig,

@@ -3,7 +3,9 @@
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use rustix::time::{ClockId, clock_gettime};
+use rustix::io::Errno;
+use rustix::thread::clock_nanosleep_absolute;
+use rustix::time::{ClockId, Timespec, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 const NANOS_PER_SECOND: i64 = 1_000_000_000;
@@ -43,5 +45,7 @@ pub fn until(deadline: Stamp) -> Duration {
 }
 
 pub fn sleep_until(deadline: Stamp) {
-    std::thread::sleep(until(deadline));
+    let wake = Duration::from_nanos(deadline.0.saturating_sub(*UNIX_OFFSET).max(0) as u64);
+    let wake = Timespec::try_from(wake).expect("nanoseconds in an i64 are few enough seconds");
+    while clock_nanosleep_absolute(ClockId::Monotonic, &wake) == Err(Errno::INTR) {}
 }

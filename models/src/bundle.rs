@@ -1,7 +1,8 @@
 //! A bundle's files, in a folder or built into the binary. Each is checked against its hash.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read};
+use std::fs::{File, Metadata};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -30,8 +31,22 @@ pub struct Bundle {
     pub hash: String,
 }
 
-/// Reads straight into the buffer that ONNX Runtime is given: weights may be gigabytes.
-fn read_inside(folder: &Path, file: &str) -> io::Result<Arc<[u8]>> {
+/// A graph whose files have been checked.
+pub(crate) struct Model<'a> {
+    pub graph: Stored,
+    pub weights: Vec<(&'a str, Arc<[u8]>)>,
+    /// The size of both.
+    pub bytes: u64,
+}
+
+pub(crate) enum Stored {
+    /// With the file's state before it was hashed. ONNX Runtime reads it piece by piece, so the
+    /// weights are never in memory twice.
+    File(PathBuf, Metadata),
+    BuiltIn(&'static [u8]),
+}
+
+fn find_inside(folder: &Path, file: &str) -> io::Result<Stored> {
     let path = folder.join(file).canonicalize()?;
     if !path.starts_with(folder.canonicalize()?) {
         let problem = "it is a link that leaves the bundle's folder; copy the file in";
@@ -45,27 +60,84 @@ fn read_inside(folder: &Path, file: &str) -> io::Result<Arc<[u8]>> {
     if file == MANIFEST && metadata.len() > MAX_MANIFEST_BYTES {
         return Err(io::Error::other("a manifest may have at most 1 MiB"));
     }
+    Ok(Stored::File(path, metadata))
+}
 
-    let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, metadata.len() as usize).collect();
-    File::open(path)?.read_exact(Arc::make_mut(&mut bytes))?;
-    Ok(bytes)
+impl Stored {
+    fn len(&self) -> u64 {
+        match self {
+            Self::File(_, metadata) => metadata.len(),
+            Self::BuiltIn(bytes) => bytes.len() as u64,
+        }
+    }
+
+    fn open(&self) -> io::Result<Box<dyn BufRead>> {
+        Ok(match self {
+            Self::File(path, _) => Box::new(BufReader::with_capacity(1 << 18, File::open(path)?)),
+            Self::BuiltIn(bytes) => Box::new(*bytes),
+        })
+    }
+
+    /// Reads straight into the buffer that ONNX Runtime is given: weights may be gigabytes.
+    fn read(&self) -> io::Result<Arc<[u8]>> {
+        let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, self.len() as usize).collect();
+        self.open()?.read_exact(Arc::make_mut(&mut bytes))?;
+        Ok(bytes)
+    }
+
+    fn hash(&self) -> io::Result<Sha256> {
+        let (mut reader, mut hash) = (self.open()?, Sha256::new());
+        while let piece @ [_, ..] = reader.fill_buf()? {
+            hash.update(piece);
+            let length = piece.len();
+            reader.consume(length);
+        }
+        Ok(hash)
+    }
+}
+
+impl Model<'_> {
+    /// Call it after the graph was read, which is some time after it was hashed.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let state = |file: &Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
+        match &self.graph {
+            Stored::File(path, before)
+                if !path
+                    .metadata()
+                    .is_ok_and(|now| state(&now) == state(before)) =>
+            {
+                Err(Error::Input(format!(
+                    "{} changed while it was being loaded; load the bundle again",
+                    path.display()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl Source {
-    fn read(&self, file: &str) -> Result<Arc<[u8]>> {
-        let (path, bytes) = match self {
-            Self::Folder(folder) => (folder.join(file), read_inside(folder, file)),
+    /// Finds a file and applies `read` to it. An error names its path.
+    fn with<T>(&self, file: &str, read: impl FnOnce(Stored) -> io::Result<T>) -> Result<T> {
+        let (path, stored) = match self {
+            Self::Folder(folder) => (folder.join(file), find_inside(folder, file)),
             Self::BuiltIn(folder) => {
                 let path = folder.path().join(file);
-                let bytes = folder.get_file(&path).map(|file| file.contents().into());
-                (path, bytes.ok_or(ErrorKind::NotFound.into()))
+                let stored = folder
+                    .get_file(&path)
+                    .map(|file| Stored::BuiltIn(file.contents()));
+                (path, stored.ok_or(ErrorKind::NotFound.into()))
             }
         };
 
-        bytes.map_err(|cause| Error::Read {
+        stored.and_then(read).map_err(|cause| Error::Read {
             path: path.display().to_string(),
             cause,
         })
+    }
+
+    fn read(&self, file: &str) -> Result<Arc<[u8]>> {
+        self.with(file, |stored| stored.read())
     }
 }
 
@@ -141,15 +213,37 @@ impl Bundle {
     }
 
     pub(crate) fn read(&self, file: &str) -> Result<Arc<[u8]>> {
-        let expected = self.manifest.files.get(file).ok_or_else(|| {
-            Error::manifest("files", format!("has no SHA-256 for `{file}`; add it"))
-        })?;
-
+        let expected = self.expected_hash(file)?;
         let bytes = self.source.read(file)?;
-        if !hex::encode(Sha256::digest(&bytes)).eq_ignore_ascii_case(expected) {
-            let problem = "was altered or cut short: its SHA-256 is not the one in policy.toml";
-            return Err(Error::file(file, problem));
-        }
-        Ok(bytes)
+        check_hash(file, Sha256::new_with_prefix(&bytes), expected).and(Ok(bytes))
     }
+
+    pub(crate) fn model(&self, file: &str) -> Result<Model<'_>> {
+        let expected = self.expected_hash(file)?;
+        let (hash, graph) = (self.source).with(file, |stored| Ok((stored.hash()?, stored)))?;
+        check_hash(file, hash, expected)?;
+
+        let weights = (self.manifest.weights.get(file).into_iter().flatten())
+            .map(|name| Ok((name.as_str(), self.read(name)?)))
+            .collect::<Result<Vec<_>>>()?;
+        let external: usize = weights.iter().map(|(_, bytes)| bytes.len()).sum();
+        Ok(Model {
+            bytes: graph.len() + external as u64,
+            graph,
+            weights,
+        })
+    }
+
+    fn expected_hash(&self, file: &str) -> Result<&str> {
+        let missing = || Error::manifest("files", format!("has no SHA-256 for `{file}`; add it"));
+        Ok(self.manifest.files.get(file).ok_or_else(missing)?)
+    }
+}
+
+fn check_hash(file: &str, hash: Sha256, expected: &str) -> Result<()> {
+    if hex::encode(hash.finalize()).eq_ignore_ascii_case(expected) {
+        return Ok(());
+    }
+    let problem = "was altered or cut short: its SHA-256 is not the one in policy.toml";
+    Err(Error::file(file, problem))
 }

@@ -38,6 +38,28 @@ pub enum Error {
         theirs: String,
     },
 
+    #[error(
+        "step {step}: the target for {joint} differs from PyTorch's by {error:.2e} {unit}, more \
+         than the bundle's precision.bound of {bound} {unit}; use another back end, or export the \
+         bundle in a higher precision"
+    )]
+    Bound {
+        step: usize,
+        joint: String,
+        unit: String,
+        error: f64,
+        bound: f64,
+    },
+
+    #[error("the back end `{backend}` cannot be used: {problem}")]
+    Backend {
+        backend: crate::Backend,
+        problem: String,
+    },
+
+    #[error("CUDA: {0}")]
+    Cuda(String),
+
     #[error("{0}")]
     Input(String),
 

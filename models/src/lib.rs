@@ -2,10 +2,13 @@
 //!
 //! This crate knows no clocks, sockets or robots.
 
+mod assignment;
+mod backend;
 mod bundle;
 mod channels;
 mod error;
 mod graph;
+mod heap;
 mod image;
 mod language;
 mod manifest;
@@ -14,12 +17,15 @@ mod noise;
 mod observer;
 mod planner;
 mod policy;
+mod precision;
 mod reference;
 mod runtime;
 mod sampler;
+mod transfer;
 mod verify;
 mod wiring;
 
+pub use backend::Backend;
 pub use bundle::Bundle;
 pub use channels::Channels;
 pub use error::{Error, Result};
@@ -30,5 +36,7 @@ pub use noise::noise;
 pub use observer::Observer;
 pub use planner::{PlanInput, Planner};
 pub use policy::{Policy, Threads};
+pub use precision::{ACTION_TOLERANCE, FEATURE_TOLERANCE, Precision, Reduction};
 pub use runtime::Runtime;
-pub use verify::{ACTION_TOLERANCE, FEATURE_TOLERANCE, Parity, largest_difference};
+pub use transfer::Transfer;
+pub use verify::{Parity, largest_difference};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::language::LanguageSpec;
 use crate::memory::MemorySpec;
 use crate::sampler::SamplerSpec;
-use crate::{Channels, Error, Result};
+use crate::{Channels, Error, Reduction, Result};
 
 const FORMAT: i64 = 1;
 const MAX_STEPS: u32 = 1_000_000;
@@ -32,6 +32,8 @@ pub struct Manifest {
     #[serde(default)]
     pub(crate) memory: Vec<MemorySpec>,
     pub(crate) sampler: SamplerSpec,
+    #[serde(rename = "precision")]
+    pub reduction: Option<Reduction>,
     pub(crate) files: BTreeMap<String, String>,
 }
 
@@ -47,6 +49,8 @@ pub struct Timing {
     /// Ticks from one step of memory to the next.
     #[serde(default = "one")]
     pub stride: u32,
+    /// Only so many steps of memory before each plan are observed. Unset, all are.
+    pub looks: Option<u32>,
     /// Rows that the sampler gives before the chunk.
     #[serde(default)]
     pub past: u32,
@@ -122,6 +126,11 @@ impl Manifest {
         self.language.is_some()
     }
 
+    pub(crate) fn reads_cache(&self, graph: &str) -> bool {
+        self.graphs.remember.as_deref() == Some(graph)
+            && (self.memory.iter()).any(|spec| matches!(spec, MemorySpec::Cache { .. }))
+    }
+
     fn check(&self) -> Result<()> {
         self.timing.check()?;
         self.state.check_as_state()?;
@@ -140,12 +149,25 @@ impl Manifest {
         let has_graph = self.memory.is_empty() || self.graphs.remember.is_some();
         require(has_graph, "graphs.remember", "is needed by [[memory]]")?;
 
+        if let Some(looks) = self.timing.looks {
+            let within = |spec: &MemorySpec| matches!(spec, MemorySpec::Window { length, .. } if *length <= looks);
+            let problem = "must be at least 1, and every memory a window of at most that length";
+            require(
+                looks > 0 && self.memory.iter().all(within),
+                "timing.looks",
+                problem,
+            )?;
+        }
+
         self.language.iter().try_for_each(LanguageSpec::check)?;
         let together = self.language.is_some() == self.graphs.instruct.is_some();
         let problem = "and [language] need each other; give both or neither";
         require(together, "graphs.instruct", problem)?;
 
         self.sampler.check()?;
+        self.reduction
+            .iter()
+            .try_for_each(|reduction| reduction.check(self))?;
 
         self.files.keys().try_for_each(|file| {
             let inside = (Path::new(file).components()).all(|c| matches!(c, Component::Normal(_)));
@@ -162,6 +184,14 @@ impl Timing {
     /// Seconds between ticks.
     pub fn period(&self) -> f64 {
         1.0 / self.rate_hz
+    }
+
+    /// Whether the policy looks on this step, given the step from which its next plan is due.
+    pub fn looks_on(&self, step: u32, next_plan: u32) -> bool {
+        let reach = self
+            .looks
+            .map_or(u32::MAX, |looks| (looks - 1).saturating_mul(self.stride));
+        step.is_multiple_of(self.stride) && step.saturating_add(reach) >= next_plan
     }
 
     /// Steps of memory in the longest episode.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::graph::{Feed, Graph, Port};
 use crate::language::Language;
-use crate::memory::{Bank, Memory};
+use crate::memory::{Bank, Memory, Preference};
 use crate::wiring::{Link, Seen, seen};
 use crate::{Channels, Consolidation, Error, Manifest, PlanInput, Result};
 
@@ -26,6 +26,7 @@ pub struct Observer {
     state: Vec<f32>,
     steps: u32,
     max_steps: u32,
+    near_tie: f64,
 }
 
 fn graph_of(language: &Option<Language>) -> Option<&Graph> {
@@ -64,6 +65,7 @@ impl Observer {
             state: vec![0.0; manifest.state.names.len()],
             steps: 0,
             max_steps: manifest.timing.max_memory_steps(),
+            near_tie: manifest.near_tie(),
         })
     }
 
@@ -86,6 +88,14 @@ impl Observer {
 
     pub(crate) fn expose_images(&mut self) {
         self.planner_reads_images = true;
+    }
+
+    /// Call it on the thread that will tick, before an episode and while no plan runs.
+    pub fn settle(&mut self) -> Result<()> {
+        (self.language.iter_mut().map(|language| &mut language.graph))
+            .chain(&mut self.encoder)
+            .chain(self.memory.iter_mut().flat_map(Memory::graphs))
+            .try_for_each(Graph::settle)
     }
 
     /// Starts an episode. A policy without language ignores the instruction.
@@ -151,8 +161,9 @@ impl Observer {
 
     /// Has the next step merge this pair of a bank, if only rounding would speak against it.
     pub fn prefer_merge(&mut self, memory: &str, place: usize) {
+        let within = self.near_tie;
         for bank in self.banks().filter(|bank| bank.name == memory) {
-            bank.preferred = Some(place);
+            bank.preferred = Some(Preference { place, within });
         }
     }
 
@@ -177,7 +188,7 @@ impl Observer {
     }
 
     /// A copy of the memory, leaving out cache rows from before its step `since_step`.
-    pub fn snapshot(&self, since_step: usize) -> Vec<f32> {
-        (self.memory.as_ref()).map_or_else(Vec::new, |memory| memory.snapshot(since_step))
+    pub fn snapshot(&self, since_step: usize) -> Result<Vec<f32>> {
+        (self.memory.as_ref()).map_or(Ok(Vec::new()), |memory| memory.snapshot(since_step))
     }
 }

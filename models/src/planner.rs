@@ -138,6 +138,11 @@ impl Planner {
         })
     }
 
+    /// Call it on the thread that will plan, before an episode and while no tick runs.
+    pub fn settle(&mut self) -> Result<()> {
+        (self.condition.iter_mut().chain([&mut self.denoiser])).try_for_each(Graph::settle)
+    }
+
     fn sample_len(&self) -> usize {
         self.denoiser.outputs[self.prediction].len()
     }

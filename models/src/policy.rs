@@ -23,6 +23,7 @@ impl Policy {
     /// Replaying the reference episode also warms every graph up. Memory is empty afterwards, and
     /// the instruction is the reference's until an episode begins.
     pub fn load(runtime: &Runtime, bundle: &Bundle, threads: Threads) -> Result<Self> {
+        runtime.backend().check(bundle.manifest.precision())?;
         bundle.check_room()?;
         let manifest = &bundle.manifest;
         let graphs = &manifest.graphs;

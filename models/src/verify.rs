@@ -5,12 +5,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::reference::Reference;
-use crate::{Bundle, Channels, Error, Manifest, Observer, Planner, Preparer, Result};
+use crate::{
+    ACTION_TOLERANCE, Bundle, Channels, Error, Manifest, Observer, Planner, Preparer, Result,
+};
 
-/// The largest difference allowed in an action, in normalised units.
-pub const ACTION_TOLERANCE: f32 = 1e-4;
-/// The largest difference allowed in a feature.
-pub const FEATURE_TOLERANCE: f32 = 1e-3;
 /// The largest difference allowed in a prepared pixel, in grey levels.
 const IMAGE_TOLERANCE: f32 = 1.0;
 
@@ -23,8 +21,14 @@ pub struct Parity {
     pub merges: usize,
     /// Merges in which PyTorch chose another pair, no less similar than rounding allows.
     pub near_ties: usize,
+    /// In normalised units.
     pub action_error: f32,
+    /// By joint, of the targets in their own units.
+    pub target_error: Vec<f64>,
     pub feature_error: f32,
+    /// By camera: the first frame before preparation, where the reference has it.
+    #[serde(skip)]
+    pub frames: Vec<Option<Vec<u8>>>,
 }
 
 /// The largest absolute difference. It is infinite if the lengths differ, or if only one of
@@ -59,7 +63,12 @@ fn compare<T: Copy + Into<f64>>(
 
 /// Compares in normalised units. A joint that never moved may have a scale so small that the
 /// reference's float32 cannot resolve the tolerance; then that resolution is the limit.
-fn compare_actions(step: usize, channels: &Channels, ours: &[f64], theirs: &[f64]) -> Result<f32> {
+fn compare_actions(
+    step: usize,
+    channels: &Channels,
+    (ours, theirs): (&[f64], &[f64]),
+    tolerance: f32,
+) -> Result<f32> {
     let resolution = f64::from(2.0 * f32::EPSILON / ACTION_TOLERANCE);
     let units = (theirs
         .iter()
@@ -73,7 +82,46 @@ fn compare_actions(step: usize, channels: &Channels, ours: &[f64], theirs: &[f64
             .map(|(value, unit)| value / unit))
         .collect()
     });
-    compare(step, "actions", (&ours, &theirs), ACTION_TOLERANCE)
+    compare(step, "actions", (&ours, &theirs), tolerance)
+}
+
+/// Holds a plan to f32's tolerance, or to the bound that the bundle states for its joint targets.
+fn check_plan(
+    step: usize,
+    manifest: &Manifest,
+    (mut ours, theirs): (Vec<Vec<f64>>, Vec<f64>),
+    parity: &mut Parity,
+) -> Result<()> {
+    let (channels, reduction) = (&manifest.action, manifest.reduction.as_ref());
+    let tolerance = reduction.map_or(ACTION_TOLERANCE, |_| f32::MAX);
+    let error = compare_actions(step, channels, (&ours.concat(), &theirs), tolerance)?;
+    parity.action_error = parity.action_error.max(error);
+
+    let origin = vec![0.0; channels.names.len()];
+    let mut theirs: Vec<_> = theirs.chunks(origin.len()).map(<[f64]>::to_vec).collect();
+    for chunk in [&mut ours, &mut theirs] {
+        channels.make_positions(chunk, &origin, manifest.timing.period());
+    }
+
+    for (joint, worst) in parity.target_error.iter_mut().enumerate() {
+        let gaps = ours
+            .iter()
+            .zip(&theirs)
+            .map(|(a, b)| (a[joint] - b[joint]).abs());
+        *worst = gaps.fold(*worst, f64::max);
+        if let Some(bound) = reduction.map(|reduction| reduction.bound[joint])
+            && *worst > bound
+        {
+            return Err(Error::Bound {
+                step,
+                joint: channels.names[joint].clone(),
+                unit: channels.units[joint].clone(),
+                error: *worst,
+                bound,
+            });
+        }
+    }
+    Ok(())
 }
 
 /// No arithmetic shows an edited rate, name, unit or crop, so the reference states them too.
@@ -139,19 +187,23 @@ fn check_instruction(reference: &Reference<'_>, observer: &mut Observer) -> Resu
 fn check_memory_step(
     reference: &Reference<'_>,
     observer: &mut Observer,
-    step: usize,
+    (step, tolerance): (usize, f32),
     parity: &mut Parity,
 ) -> Result<()> {
     let mut expected = Vec::new();
     for bank in observer.banks() {
         let name = format!("bank.{}", bank.name);
         let theirs = reference.floats(&name, step)?;
-        let error = compare(step, &name, (&bank.tokens, &theirs), FEATURE_TOLERANCE)?;
+        let error = compare(step, &name, (&bank.tokens, &theirs), tolerance)?;
         parity.feature_error = parity.feature_error.max(error);
 
         let merge = reference.integers(&format!("merge.{}", bank.name), step)?;
-        bank.preferred = usize::try_from(merge[0]).ok();
-        expected.push((bank.name.clone(), bank.preferred));
+        expected.push((bank.name.clone(), usize::try_from(merge[0]).ok()));
+    }
+    for (memory, place) in &expected {
+        if let Some(place) = *place {
+            observer.prefer_merge(memory, place);
+        }
     }
 
     let events = observer.remember(step as u32)?;
@@ -196,6 +248,10 @@ pub(crate) fn verify(
     let mut parity = Parity {
         instruction,
         steps: reference.bytes("state", Dtype::F32)?.1,
+        target_error: vec![0.0; manifest.action.names.len()],
+        frames: (manifest.cameras.iter())
+            .map(|camera| reference.source(&camera.name).map(<[u8]>::to_vec))
+            .collect(),
         ..Parity::default()
     };
     if parity.steps > manifest.timing.max_memory_steps() as usize {
@@ -206,15 +262,16 @@ pub(crate) fn verify(
         return Err(Error::manifest("timing.max_steps", problem));
     }
 
+    let tolerance = manifest.feature_tolerance();
     for step in 0..parity.steps {
         let images = reference.images(manifest, step)?;
         observer.encode(&images, &reference.doubles("state", step)?)?;
-        check_memory_step(&reference, observer, step, &mut parity)?;
+        check_memory_step(&reference, observer, (step, tolerance), &mut parity)?;
 
         for (name, ours) in observer.named_features() {
             let name = format!("feature.{name}");
             let theirs = reference.floats(&name, step)?;
-            let error = compare(step, &name, (ours, &theirs), FEATURE_TOLERANCE)?;
+            let error = compare(step, &name, (ours, &theirs), tolerance)?;
             parity.feature_error = parity.feature_error.max(error);
         }
 
@@ -225,8 +282,7 @@ pub(crate) fn verify(
             };
             let ours = planner.sample(&observer.plan_input(&images), &noise)?;
             let theirs = reference.doubles("actions", parity.plans)?;
-            let error = compare_actions(step, &manifest.action, &ours.concat(), &theirs)?;
-            parity.action_error = parity.action_error.max(error);
+            check_plan(step, manifest, (ours, theirs), &mut parity)?;
             parity.plans += 1;
         }
     }

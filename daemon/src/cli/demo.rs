@@ -154,7 +154,7 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
     config.zenoh.listen = vec![args.listen.clone()];
     let (robot, rig) = (config.robot.clone(), Rig::new(config)?);
 
-    let runtime = onnx_runtime::install_and_load()?;
+    let runtime = onnx_runtime::install_and_load(rig.config.policy.backend)?;
     let session = || {
         args.record.as_deref().map_or_else(
             || Session::dated(&RecordingConfig::default().folder()?),

@@ -1,14 +1,14 @@
-//! `tactus replay`, `verify` and `bench`: the commands that need no robot.
+//! `tactus replay` and `verify`: they recompute, and need no robot.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use tactus_models::{ACTION_TOLERANCE, Bundle, FEATURE_TOLERANCE, Policy, Threads};
+use tactus_models::{ACTION_TOLERANCE, Backend, Bundle, FEATURE_TOLERANCE, Policy, Threads};
 
 use super::output::{Output, headline};
 use crate::onnx_runtime;
-use crate::runners::measure::measure;
+use crate::runners::replay::recorded_backend;
 
 #[derive(clap::Args)]
 pub struct ReplayArgs {
@@ -18,37 +18,34 @@ pub struct ReplayArgs {
     /// The bundle's folder, if it has moved since the recording
     #[arg(long, value_name = "DIR")]
     bundle: Option<PathBuf>,
+
+    /// cpu, openvino, cuda or tensorrt [default: the recording's if it is installed, or cpu]
+    #[arg(long)]
+    backend: Option<Backend>,
 }
 
 #[derive(clap::Args)]
 pub struct VerifyArgs {
     /// The bundle's folder
     bundle: PathBuf,
+
+    /// cpu, openvino, cuda or tensorrt
+    #[arg(long, default_value_t)]
+    backend: Backend,
 }
 
-#[derive(clap::Args)]
-pub struct BenchArgs {
-    /// The bundle's folder
-    bundle: PathBuf,
-
-    /// ONNX Runtime threads for each graph [default: by the graph's size]
-    #[arg(long, value_parser = clap::value_parser!(u8).range(1..))]
-    threads: Option<u8>,
-
-    /// Ticks to time [default: as many as fit in 10 s, up to 2000]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
-    steps: Option<u32>,
-}
-
-fn load(folder: &Path, threads: Threads) -> Result<(Bundle, Policy)> {
+pub fn load(folder: &Path, backend: Backend, threads: Threads) -> Result<(Bundle, Policy)> {
     let context = || format!("the bundle {}", folder.display());
     let bundle = Bundle::open(folder).with_context(context)?;
-    let policy = Policy::load(&onnx_runtime::load()?, &bundle, threads).with_context(context)?;
+    let policy =
+        Policy::load(&onnx_runtime::load(backend)?, &bundle, threads).with_context(context)?;
     Ok((bundle, policy))
 }
 
 pub fn replay(args: ReplayArgs, output: &Output) -> Result<()> {
-    let runtime = onnx_runtime::load()?;
+    let recorded =
+        recorded_backend(&args.file)?.filter(|backend| onnx_runtime::installed().contains(backend));
+    let runtime = onnx_runtime::load(args.backend.or(recorded).unwrap_or_default())?;
     let replay = crate::runners::replay::replay(&runtime, &args.file, args.bundle.as_deref())?;
 
     let mut lines: Vec<_> = replay.outcome.iter().map(headline).collect();
@@ -56,7 +53,7 @@ pub fn replay(args: ReplayArgs, output: &Output) -> Result<()> {
         (Some(tick), _) => format!("the {tick} ticks before tick {tick} match"),
         (None, 0.0) => format!("{} ticks recomputed, equal bit for bit", replay.ticks),
         (None, tolerance) => format!(
-            "{} ticks recomputed, equal within {tolerance:.0e} (recorded on another build or CPU)",
+            "{} ticks recomputed, equal within {tolerance:.0e} (on a GPU, or another build, back end or CPU)",
             replay.ticks
         ),
     });
@@ -78,17 +75,43 @@ pub fn replay(args: ReplayArgs, output: &Output) -> Result<()> {
 }
 
 pub fn verify(args: VerifyArgs, output: &Output) -> Result<()> {
-    let (bundle, Policy { parity, .. }) = load(&args.bundle, Threads::default())?;
+    let (bundle, Policy { parity, .. }) = load(&args.bundle, args.backend, Threads::default())?;
+    let manifest = &bundle.manifest;
 
     let mut report = json!(parity);
-    report["name"] = json!(bundle.manifest.name);
+    report["name"] = json!(manifest.name);
     report["hash"] = json!(bundle.hash);
+    report["backend"] = json!(args.backend);
+    report["precision"] = json!(manifest.precision());
+
     let mut text = format!(
-        "{} matches PyTorch over {} steps and {} plans\n\
-         actions within {:.1e} (limit {ACTION_TOLERANCE:.0e}), \
-         features within {:.1e} (limit {FEATURE_TOLERANCE:.0e})",
-        bundle.manifest.name, parity.steps, parity.plans, parity.action_error, parity.feature_error
+        "{} in {} on {} matches PyTorch over {} steps and {} plans\n",
+        manifest.name,
+        manifest.precision(),
+        args.backend,
+        parity.steps,
+        parity.plans
     );
+    text += &match &manifest.reduction {
+        None => format!(
+            "actions within {:.1e} (limit {ACTION_TOLERANCE:.0e}), \
+             features within {:.1e} (limit {FEATURE_TOLERANCE:.0e})",
+            parity.action_error, parity.feature_error
+        ),
+        Some(reduction) => {
+            let line = |(joint, error): (usize, &f64)| {
+                format!(
+                    "{} within {error:.1e} {} (bound {}; {:.1e} at export)",
+                    manifest.action.names[joint],
+                    manifest.action.units[joint],
+                    reduction.bound[joint],
+                    reduction.error[joint]
+                )
+            };
+            let lines: Vec<_> = parity.target_error.iter().enumerate().map(line).collect();
+            lines.join("\n")
+        }
+    };
     if parity.merges > 0 {
         text += &format!(
             "\n{} merges, {} of them near-ties",
@@ -96,45 +119,4 @@ pub fn verify(args: VerifyArgs, output: &Output) -> Result<()> {
         );
     }
     output.result(&report, text)
-}
-
-pub fn bench(args: BenchArgs, output: &Output) -> Result<()> {
-    let count = args.threads.map(usize::from);
-    let threads = Threads {
-        tick: count,
-        planner: count,
-    };
-    let (bundle, mut policy) = load(&args.bundle, threads)?;
-
-    let began = std::time::Instant::now();
-    let stages = measure(&mut policy, &bundle.manifest, |ticks| match args.steps {
-        Some(steps) => ticks < steps,
-        None => ticks < 2000 && began.elapsed().as_secs() < 10,
-    })?;
-
-    let mut report = json!({"name": bundle.manifest.name, "steps": stages.tick.count()});
-    let mut text = format!("{:10}{:>11}{:>11}{:>11}", "ms", "p50", "p99", "worst");
-    let rows = [
-        ("instruct", &stages.instruct),
-        ("prepare", &stages.prepare),
-        ("encode", &stages.encode),
-        ("remember", &stages.remember),
-        ("tick", &stages.tick),
-        ("plan", &stages.plan),
-    ];
-    for (name, timings) in rows.into_iter().filter(|(_, timings)| timings.count() > 0) {
-        let times = timings.summary();
-        report["stages"][name] = json!(times);
-        text += &format!(
-            "\n{name:10}{:11.3}{:11.3}{:11.3}",
-            times.p50_ms, times.p99_ms, times.worst_ms
-        );
-    }
-
-    let period = bundle.manifest.timing.period() * 1e3;
-    let steps = stages.tick.count();
-    output.result(
-        &report,
-        format!("{text}\n{steps} ticks, back to back; the period is {period:.1} ms"),
-    )
 }

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output; logs and progress go to standard error.
 
+mod bench;
 mod check;
 mod demo;
 mod inspect;
@@ -11,8 +12,9 @@ mod simulate;
 use std::io::IsTerminal;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand};
 use serde_json::json;
+use tactus_models::Backend;
 use tracing_subscriber::EnvFilter;
 
 use self::output::Output;
@@ -80,8 +82,8 @@ enum Action {
     Replay(inspect::ReplayArgs),
     /// Check a bundle against the episode that PyTorch computed for it
     Verify(inspect::VerifyArgs),
-    /// Time each stage of a bundle
-    Bench(inspect::BenchArgs),
+    /// Time a bundle, and find its fastest back end and threads
+    Bench(bench::Args),
     /// Manage ONNX Runtime
     #[command(subcommand)]
     Runtime(RuntimeAction),
@@ -90,12 +92,10 @@ enum Action {
 #[derive(Subcommand)]
 enum RuntimeAction {
     /// Fetch ONNX Runtime into your data folder
-    Install { backend: Backend },
-}
-
-#[derive(Clone, ValueEnum)]
-enum Backend {
-    Cpu,
+    Install {
+        /// cpu, openvino, or cuda, which also serves tensorrt
+        backend: Backend,
+    },
 }
 
 /// Returns the exit code.
@@ -108,7 +108,7 @@ pub fn main() -> u8 {
     } else {
         "info"
     };
-    let quiet = format!("error,zenoh=off,tactus=info,tactus::bus::streams={streams}");
+    let quiet = format!("error,ort=off,zenoh=off,tactus=info,tactus::bus::streams={streams}");
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| quiet.into()))
         .with_writer(std::io::stderr)
@@ -159,11 +159,9 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Demonstrate(args) => simulate::demonstrate(args, output),
         Action::Replay(args) => inspect::replay(args, output),
         Action::Verify(args) => inspect::verify(args, output),
-        Action::Bench(args) => inspect::bench(args, output),
-        Action::Runtime(RuntimeAction::Install {
-            backend: Backend::Cpu,
-        }) => {
-            let library = onnx_runtime::install()?.display().to_string();
+        Action::Bench(args) => bench::run(args, output),
+        Action::Runtime(RuntimeAction::Install { backend }) => {
+            let library = onnx_runtime::install(backend)?.display().to_string();
             output.result(
                 &json!({"library": library}),
                 format!("ONNX Runtime is at {library}"),

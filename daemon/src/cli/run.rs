@@ -82,7 +82,13 @@ pub async fn run(args: Args) -> Result<()> {
         tracing::info!("recording to {}", session.folder().display());
         Ok(session)
     };
-    let daemon = Daemon::start(rig, bundle, &onnx_runtime::load()?, session).await?;
+    let daemon = Daemon::start(
+        rig,
+        bundle,
+        &onnx_runtime::load(config.policy.backend)?,
+        session,
+    )
+    .await?;
 
     let interrupted = interrupted()?;
     tracing::info!(

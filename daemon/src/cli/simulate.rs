@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressIterator};
 use tactus_drivers::sim::Task;
-use tactus_models::{Bundle, CameraSpec, Policy, Threads};
+use tactus_models::{Backend, Bundle, CameraSpec, Policy, Threads};
 
 use super::output::{Output, headline, shell_word};
 use crate::config::Config;
@@ -40,6 +40,10 @@ pub struct PolicyChoice {
     /// How plans fit between ticks [default: beat, if the bundle's horizon allows]
     #[arg(long)]
     cadence: Option<Cadence>,
+
+    /// cpu, openvino, cuda or tensorrt
+    #[arg(long, default_value_t)]
+    backend: Backend,
 }
 
 #[derive(clap::Args)]
@@ -126,6 +130,7 @@ impl PolicyChoice {
 
         let mut config = Config::simulator_for(task, &bundle);
         config.policy.cadence = self.cadence;
+        config.policy.backend = self.backend;
         config.policy.instruction.clone_from(&trial.instruction);
         Ok((bundle, config))
     }
@@ -166,7 +171,7 @@ pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
     (pacing.cadence.check_delay(&manifest.timing, args.delay))
         .map_err(|problem| anyhow::anyhow!("--delay: {problem}"))?;
 
-    let runtime = onnx_runtime::load()?;
+    let runtime = onnx_runtime::load(rig.config.policy.backend)?;
     let mut policy = Policy::load(&runtime, &bundle, Threads::default())?;
     let session = args.record.as_deref().map(Session::open).transpose()?;
     let memory = args.memory == Switch::On;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::sim::Task;
-use tactus_models::{Bundle, Manifest, Threads};
+use tactus_models::{Backend, Bundle, Manifest, Threads};
 
 use crate::control::budget::Cadence;
 
@@ -54,6 +54,8 @@ pub struct PolicyConfig {
     pub instruction: Option<String>,
     pub cadence: Option<Cadence>,
     pub delay_ticks: Option<u32>,
+    #[serde(default)]
+    pub backend: Backend,
     pub tick_threads: Option<usize>,
     pub planner_threads: Option<usize>,
 }

@@ -162,6 +162,7 @@ mod tests {
         execute: 4,
         max_steps: 100,
         stride: 1,
+        looks: None,
         past: 0,
         measures_time: true,
     };

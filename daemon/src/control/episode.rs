@@ -97,7 +97,7 @@ impl Episode {
         let number = (!waiting).then_some(self.steps);
         let plan_late_by = self.adopt()?;
 
-        let observe = number.is_some_and(|number| number.is_multiple_of(self.timing.stride));
+        let observe = number.is_some_and(|number| self.timing.looks_on(number, self.next_plan));
         let plan_from_here = observe && self.steps >= self.next_plan;
         if plan_from_here {
             self.due = Some((self.tick, self.steps));
@@ -199,6 +199,7 @@ mod tests {
         execute: 4,
         max_steps: 60,
         stride: 1,
+        looks: None,
         past: 0,
         measures_time: false,
     };
@@ -374,6 +375,35 @@ mod tests {
             rng_seed: proptest::test_runner::RngSeed::Fixed(1),
             ..ProptestConfig::default()
         })]
+
+        #[test]
+        fn every_plan_follows_the_looks_that_it_needs_and_other_steps_are_spared(
+            looks in 1..4_u32,
+            stride in 1..3_u32,
+            delays in prop::collection::vec(1..12_u32, 6),
+        ) {
+            let timing = Timing { horizon: 40, execute: 8, stride, looks: Some(looks), ..TIMING };
+            let mut episode = Episode::new(1, timing, beat(1));
+            let (mut observed, mut from, mut flying) = (Vec::new(), 0_u32, None);
+            let mut waits = delays.iter().cycle();
+
+            for tick in 0..100 {
+                if let Some((tick, _)) = flying.take_if(|(_, due)| *due == tick) {
+                    episode.deliver(&Chunk { episode: 1, tick, actions: vec![vec![0.0]; 40] });
+                }
+                let step = episode.step().unwrap();
+                observed.extend(step.observe.then_some(tick));
+                from = if step.plan_from_here { tick } else { from };
+                if step.plan {
+                    let needed = (0..looks).filter_map(|back| from.checked_sub(back * stride));
+                    prop_assert!(needed.eq(observed.iter().rev().take(looks as usize).copied()));
+                    flying = Some((from, tick + waits.next().unwrap()));
+                }
+            }
+            if delays.iter().all(|delay| *delay < 8) {
+                prop_assert!(observed.len() as u32 <= 14 * looks);
+            }
+        }
 
                 #[test]
         fn policy_that_waits_takes_the_same_steps_however_long_its_plans_take(

@@ -29,6 +29,8 @@ pub struct ArmReport {
     pub stale: bool,
     /// On the first cycle after a stop, the time of its setpoint.
     pub braking_began: Option<Stamp>,
+    /// Seconds from `at` until the servo ran, if it was waiting at that instant.
+    pub woke_late_by: Option<f64>,
     pub fault: Option<MotionFault>,
     /// How many `recover` requests the servo has carried out.
     pub recoveries: u64,

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::clock::Stamp;
+use tactus_models::{Backend, Precision};
 
 use crate::control::budget::Pacing;
 use crate::control::supervisor::State;
@@ -40,7 +41,9 @@ pub struct Status {
     pub reads_language: bool,
     /// The bundle that is being loaded.
     pub loading: Option<String>,
-    pub backend: String,
+    pub backend: Backend,
+    #[serde(default)]
+    pub precision: Precision,
     pub rate_hz: f64,
     #[serde(flatten)]
     pub pacing: Pacing,
@@ -55,6 +58,9 @@ pub struct Status {
     /// The latest tick's and plan's times.
     pub tick_ms: f64,
     pub plan_ms: f64,
+    /// How late the servos have woken since the boot. It is brought up to date once a second.
+    #[serde(default)]
+    pub servo_lateness: Summary,
     pub limited: bool,
     /// Stop commands since the boot. A script that sees this rise should not move the arm again.
     pub stops: u64,

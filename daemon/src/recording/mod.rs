@@ -196,7 +196,7 @@ impl Platform {
 
         Self {
             tactus: env!("CARGO_PKG_VERSION").into(),
-            backend: runtime.backend().into(),
+            backend: runtime.backend().to_string(),
             onnx_runtime: runtime.build().into(),
             cpu: cpu.collect::<Vec<_>>().join(" "),
         }

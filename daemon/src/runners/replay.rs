@@ -7,7 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use mcap::McapError;
 use serde::Serialize;
-use tactus_models::{Bundle, FEATURE_TOLERANCE, Policy, Runtime, Threads, largest_difference};
+use tactus_models::{
+    Backend, Bundle, FEATURE_TOLERANCE, Manifest, Policy, Runtime, Threads, largest_difference,
+};
 
 use super::stepper::{PlanJob, Stepper};
 use crate::control::End;
@@ -21,7 +23,7 @@ pub struct Replay {
     pub first_divergence: Option<u32>,
     /// What differed on that tick.
     pub difference: Option<String>,
-    /// 0 on the platform that made the recording.
+    /// For actions and commands. It is 0 on the platform that made the recording, unless that is a GPU.
     pub tolerance: f64,
     /// Why the recording could not be followed to the episode's end.
     pub incomplete: Option<String>,
@@ -60,7 +62,36 @@ impl Recompute {
     }
 }
 
-fn compare(ours: &Response, recorded: &Response, tolerance: f64) -> Option<String> {
+/// The differences that rounding explains.
+#[derive(Clone, Copy, Default)]
+struct Tolerance {
+    features: f64,
+    actions: f64,
+}
+
+impl Tolerance {
+    /// In reduced precision, each of the two runs may lie its bound away from f32.
+    fn elsewhere(manifest: &Manifest) -> Self {
+        let bounds = manifest
+            .reduction
+            .iter()
+            .flat_map(|reduction| &reduction.bound);
+        Self {
+            features: manifest.feature_tolerance().into(),
+            actions: bounds.fold(FEATURE_TOLERANCE.into(), |most, bound| {
+                most.max(2.0 * bound)
+            }),
+        }
+    }
+}
+
+/// The back end that ran an episode, if a policy ran and this release knows it.
+pub fn recorded_backend(file: &Path) -> Result<Option<Backend>> {
+    let policy = Reader::open(file)?.header.policy;
+    Ok(policy.and_then(|policy| policy.platform.backend.parse().ok()))
+}
+
+fn compare(ours: &Response, recorded: &Response, tolerance: Tolerance) -> Option<String> {
     let chunk =
         |response: &Response| (response.arrived.as_ref()).map(|chunk| chunk.actions.concat());
     let memory = |response: &Response| response.memory.clone().unwrap_or_default();
@@ -76,14 +107,17 @@ fn compare(ours: &Response, recorded: &Response, tolerance: f64) -> Option<Strin
     [
         (
             "the features",
+            tolerance.features,
             largest_difference(&ours.features, &recorded.features),
         ),
         (
             "the memory's values",
+            tolerance.features,
             largest_difference(&memory(ours), &memory(recorded)),
         ),
         (
             "the actions of the plan that arrived",
+            tolerance.actions,
             largest_difference(
                 &chunk(ours).unwrap_or_default(),
                 &chunk(recorded).unwrap_or_default(),
@@ -91,12 +125,13 @@ fn compare(ours: &Response, recorded: &Response, tolerance: f64) -> Option<Strin
         ),
         (
             "the joint commands",
+            tolerance.actions,
             largest_difference(&ours.sent.concat(), &recorded.sent.concat()),
         ),
     ]
     .into_iter()
-    .find(|(_, difference)| *difference > tolerance)
-    .map(|(what, difference)| format!("{what} differ by {difference:.2e}"))
+    .find(|(_, tolerance, difference)| difference > tolerance)
+    .map(|(what, _, difference)| format!("{what} differ by {difference:.2e}"))
 }
 
 pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<Replay> {
@@ -125,16 +160,17 @@ pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<R
         job: None,
     };
 
-    let same_platform = recorded.platform == Platform::current(runtime);
+    // A GPU's libraries choose their algorithms as they load.
+    let tolerance =
+        match recorded.platform == Platform::current(runtime) && !runtime.backend().is_gpu() {
+            true => Tolerance::default(),
+            false => Tolerance::elsewhere(&bundle.manifest),
+        };
     let mut report = Replay {
         ticks: 0,
         first_divergence: None,
         difference: None,
-        tolerance: if same_platform {
-            0.0
-        } else {
-            FEATURE_TOLERANCE.into()
-        },
+        tolerance: tolerance.actions,
         incomplete: None,
         damaged: false,
         outcome: None,
@@ -161,7 +197,7 @@ pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<R
 
         report.ticks += 1;
         report.difference = match recompute.tick(&tick) {
-            Ok(ours) => compare(&ours, &tick.response, report.tolerance),
+            Ok(ours) => compare(&ours, &tick.response, tolerance),
             Err(end) => Some(format!("the episode would have ended: {}", end.reason())),
         };
         if report.difference.is_some() {

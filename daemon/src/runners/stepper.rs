@@ -189,10 +189,10 @@ impl Stepper {
                 .map_err(model_fault)?;
             response.features = observer.features();
         }
-        response.memory = ((number + 1).is_multiple_of(SNAPSHOT_EVERY)).then(|| {
+        if (number + 1).is_multiple_of(SNAPSHOT_EVERY) {
             let since = (number + 1 - SNAPSHOT_EVERY).div_ceil(self.stride);
-            observer.snapshot(since as usize)
-        });
+            response.memory = Some(observer.snapshot(since as usize).map_err(model_fault)?);
+        }
 
         if step.plan_from_here {
             // An arm that waits will stand at the action that it holds, though it is not there yet.

@@ -6,9 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 
-/// Similarities this close may rank either way under another library's rounding.
-const NEAR_TIE: f64 = 1e-5;
-
 /// The first and last tick that a token covers.
 pub type Span = [u32; 2];
 
@@ -44,6 +41,13 @@ pub(crate) struct Capacity {
     pub group: usize,
 }
 
+/// The pair that the next insertion merges, if its similarity is this near to the best.
+#[derive(Clone, Copy)]
+pub(crate) struct Preference {
+    pub place: usize,
+    pub within: f64,
+}
+
 pub(crate) struct Bank {
     pub name: String,
     capacity: Capacity,
@@ -54,8 +58,7 @@ pub(crate) struct Bank {
     spans: Vec<Span>,
     /// How many of the tokens are the long bank's.
     long: usize,
-    /// The pair that the next insertion merges, if it is within a near-tie of the best.
-    pub preferred: Option<usize>,
+    pub preferred: Option<Preference>,
 }
 
 fn cosine(a: &[f32], b: &[f32]) -> f64 {
@@ -136,14 +139,19 @@ impl Bank {
         }))
     }
 
-    fn keep_long(&mut self, token: &[f32], span: Span, preferred: Option<usize>) -> Option<Merge> {
+    fn keep_long(
+        &mut self,
+        token: &[f32],
+        span: Span,
+        preferred: Option<Preference>,
+    ) -> Option<Merge> {
         let merged = (self.long == self.capacity.long).then(|| self.merge(preferred));
         self.put(self.long, token, span);
         self.long += 1;
         merged
     }
 
-    fn merge(&mut self, preferred: Option<usize>) -> Merge {
+    fn merge(&mut self, preferred: Option<Preference>) -> Merge {
         let similarities: Vec<_> = (0..self.long - 1)
             .map(|place| cosine(self.rows(place, 1), self.rows(place + 1, 1)))
             .collect();
@@ -153,10 +161,10 @@ impl Bank {
                 false => best,
             }
         });
-        let close = |place: &usize| {
-            (similarities.get(*place)).is_some_and(|own| similarities[best] - own <= NEAR_TIE)
+        let close = |Preference { place, within }: &Preference| {
+            (similarities.get(*place)).is_some_and(|own| similarities[best] - own <= *within)
         };
-        let place = preferred.filter(close).unwrap_or(best);
+        let place = preferred.filter(close).map_or(best, |pair| pair.place);
 
         let (older, newer) = self.tokens[place * self.width..].split_at_mut(self.width);
         for (older, newer) in older.iter_mut().zip(newer) {
@@ -254,7 +262,10 @@ mod tests {
             for angle in angles {
                 insert(&mut bank, 0, angle);
             }
-            bank.preferred = preferred;
+            bank.preferred = preferred.map(|place| Preference {
+                place,
+                within: 1e-5,
+            });
             let merge = insert(&mut bank, 1, 0.0).unwrap().merged.unwrap();
 
             assert_eq!((merge.place, merge.near_tie), (place, near_tie));

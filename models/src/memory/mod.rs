@@ -4,7 +4,7 @@ mod bank;
 mod spec;
 mod store;
 
-pub(crate) use bank::Bank;
+pub(crate) use bank::{Bank, Preference};
 pub use bank::{Consolidation, Merge};
 pub(crate) use spec::MemorySpec;
 
@@ -31,7 +31,7 @@ pub(crate) struct Memory {
 impl Memory {
     /// `load` gives any further graph that the memory needs.
     pub fn new(
-        graph: Graph,
+        mut graph: Graph,
         before @ [instruct, encode]: Before<'_>,
         manifest: &Manifest,
         load: impl Fn(&str) -> Result<Graph>,
@@ -56,8 +56,15 @@ impl Memory {
             Link::feeding(&before, &graph, port).map(Source::Earlier)
         };
 
+        let sources = graph.inputs.iter().map(wire).collect::<Result<_>>()?;
+
+        for store in &stores {
+            if let Store::Kept(input, kept) = *store {
+                graph.keep(input, kept)?;
+            }
+        }
         Ok(Self {
-            sources: graph.inputs.iter().map(wire).collect::<Result<_>>()?,
+            sources,
             graph,
             stores,
         })
@@ -83,13 +90,21 @@ impl Memory {
 
         let graphs = [instruct, encode, Some(&self.graph)];
         (self.stores.iter_mut())
-            .filter_map(|store| store.after_step(&self.graph, &graphs, tick).transpose())
+            .filter_map(|store| store.after_step(&graphs, tick).transpose())
             .collect()
     }
 
     pub fn reset(&mut self) {
         self.graph.forget();
         self.stores.iter_mut().for_each(Store::clear);
+    }
+
+    pub fn graphs(&mut self) -> impl Iterator<Item = &mut Graph> {
+        let summarisers = self.stores.iter_mut().filter_map(|store| match store {
+            Store::Bank { summariser, .. } => Some(&mut summariser.as_mut()?.0),
+            _ => None,
+        });
+        summarisers.chain([&mut self.graph])
     }
 
     pub fn banks(&mut self) -> impl Iterator<Item = &mut Bank> {
@@ -100,11 +115,11 @@ impl Memory {
     }
 
     /// All state in the order of the inputs, but of a cache only the rows from `since_step` on.
-    pub fn snapshot(&self, since_step: usize) -> Vec<f32> {
+    pub fn snapshot(&self, since_step: usize) -> Result<Vec<f32>> {
         let parts = self.sources.iter().filter_map(|source| match *source {
             Source::Store(store) => Some(self.stores[store].values(&self.graph, since_step)),
             _ => None,
         });
-        parts.collect::<Vec<_>>().concat()
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 }

@@ -2,18 +2,13 @@
 
 use super::bank::{Bank, Capacity, Consolidation};
 use super::spec::MemorySpec;
-use crate::graph::{Feed, Graph, MAX_ELEMENTS, Port};
+use crate::graph::{Feed, Graph, Kept, MAX_ELEMENTS, Port};
 use crate::wiring::{Earlier, Link};
 use crate::{Error, Result};
 
 pub(super) enum Store {
-    /// An output of `remember`, which stays in that graph's own buffers.
-    Carry(usize),
-    /// Every row that an output has given so far, in room reserved at load.
-    Cache {
-        output: usize,
-        rows: Vec<f32>,
-    },
+    /// A carry or a cache, which stays in the buffers of `remember`, behind this input.
+    Kept(usize, Kept),
     Window {
         token: Link,
         bank: Bank,
@@ -68,12 +63,14 @@ impl Store {
         load: impl Fn(&str) -> Result<Graph>,
     ) -> Result<Self> {
         let (input, output) = spec.ends();
-        let port = (remember.inputs.iter().find(|port| port.name == *input)).ok_or_else(|| {
-            let problem = format!("{} has no input `{input}`", remember.file);
-            Error::manifest("memory.input", problem)
-        })?;
+        let place =
+            (remember.inputs.iter().position(|port| port.name == *input)).ok_or_else(|| {
+                let problem = format!("{} has no input `{input}`", remember.file);
+                Error::manifest("memory.input", problem)
+            })?;
+        let port = &remember.inputs[place];
         let own_output = || {
-            let index = (remember.find_output(output)).ok_or(no_output(output, &remember.file))?;
+            let index = (remember.own_output(output)).ok_or(no_output(output, &remember.file))?;
             Ok::<_, Error>((index, remember.outputs[index].shape.clone()))
         };
         let origin = format!("its memory output `{output}`");
@@ -82,7 +79,7 @@ impl Store {
             MemorySpec::Carry { .. } => {
                 let (output, shape) = own_output()?;
                 remember.expect_shape(port, &shape, &origin)?;
-                Ok(Self::Carry(output))
+                Ok(Self::Kept(place, Kept::Carry { output }))
             }
             MemorySpec::Cache { .. } => {
                 let (output, mut shape) = own_output()?;
@@ -91,13 +88,12 @@ impl Store {
                 }
                 remember.expect_shape(port, &shape, &origin)?;
 
-                let capacity = port.len() * max_steps as usize;
-                if capacity > MAX_ELEMENTS {
+                let rows = max_steps as usize;
+                if port.len() * rows > MAX_ELEMENTS {
                     let problem = format!("a cache of {max_steps} rows would pass 4 GiB; lower it");
                     return Err(Error::manifest("timing.max_steps", problem));
                 }
-                let rows = Vec::with_capacity(capacity);
-                Ok(Self::Cache { output, rows })
+                Ok(Self::Kept(place, Kept::Cache { output, rows }))
             }
             MemorySpec::Window { length, .. } => {
                 let capacity = Capacity {
@@ -136,8 +132,7 @@ impl Store {
 
     pub fn feed(&self) -> Feed<'_> {
         match self {
-            Self::Carry(output) => Feed::Carried(*output),
-            Self::Cache { rows, .. } => Feed::Floats(rows),
+            Self::Kept(..) => unreachable!("the graph feeds what it keeps"),
             Self::Window { bank, .. } | Self::Bank { bank, .. } => Feed::Floats(&bank.tokens),
         }
     }
@@ -149,18 +144,9 @@ impl Store {
         }
     }
 
-    pub fn after_step(
-        &mut self,
-        remember: &Graph,
-        graphs: &Earlier<'_>,
-        tick: u32,
-    ) -> Result<Option<Consolidation>> {
+    pub fn after_step(&mut self, graphs: &Earlier<'_>, tick: u32) -> Result<Option<Consolidation>> {
         match self {
-            Self::Carry(_) | Self::Window { .. } => Ok(None),
-            Self::Cache { output, rows } => {
-                rows.extend_from_slice(remember.output(*output));
-                Ok(None)
-            }
+            Self::Kept(..) | Self::Window { .. } => Ok(None),
             Self::Bank {
                 token,
                 bank,
@@ -177,21 +163,16 @@ impl Store {
 
     pub fn clear(&mut self) {
         match self {
-            Self::Carry(_) => {}
-            Self::Cache { rows, .. } => rows.clear(),
+            Self::Kept(..) => {}
             Self::Window { bank, .. } | Self::Bank { bank, .. } => bank.clear(),
         }
     }
 
     /// The whole state, but of a cache only the rows from `since_step` on.
-    pub fn values<'a>(&'a self, remember: &'a Graph, since_step: usize) -> &'a [f32] {
+    pub fn values(&self, remember: &Graph, since_step: usize) -> Result<Vec<f32>> {
         match self {
-            Self::Carry(output) => remember.output(*output),
-            Self::Cache { output, rows } => {
-                let first = since_step * remember.outputs[*output].len();
-                rows.get(first..).unwrap_or_default()
-            }
-            Self::Window { bank, .. } | Self::Bank { bank, .. } => &bank.tokens,
+            Self::Kept(input, _) => remember.kept_values(*input, since_step),
+            Self::Window { bank, .. } | Self::Bank { bank, .. } => Ok(bank.tokens.clone()),
         }
     }
 }

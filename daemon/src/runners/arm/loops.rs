@@ -170,12 +170,20 @@ impl ServoLoop {
 
     /// Waits for the arm, then sends it one setpoint. Nothing here allocates, logs or locks.
     pub fn cycle(&mut self) -> ArmReport {
+        self.wait();
+        self.act()
+    }
+
+    pub fn wait(&mut self) {
         let asked = self.gate.recoveries();
         if asked != self.recoveries && self.drive.recover() {
             self.recoveries = asked;
         }
 
         self.drive.wait();
+    }
+
+    pub fn act(&mut self) -> ArmReport {
         let now = self.at();
         if let Some(error) = self.gripper.as_mut().and_then(|link| link.error(now)) {
             self.drive.latch(MotionFault::Device(error));
@@ -214,6 +222,7 @@ impl ServoLoop {
                 && self.gripper.as_ref().is_none_or(|link| link.settled(now)),
             stale: !self.drive.fresh(),
             braking_began: stopped.then_some(now),
+            woke_late_by: None,
             fault,
             recoveries: self.recoveries,
         }

@@ -75,7 +75,11 @@ pub fn spawn<const N: usize>(
 
         let cycle = move || {
             let _held = &claim;
-            let mut report = servo.cycle();
+            let resting_since = clock::now();
+            servo.wait();
+            let woke = clock::now();
+            let mut report = servo.act();
+            report.woke_late_by = (report.at > resting_since).then(|| woke.since(report.at));
             // A failing arm keeps no beat, and may have taken long to say so.
             if report.fault.is_some() {
                 report.at = clock::now();

@@ -56,11 +56,7 @@ pub fn fit_pacing(rig: &Rig, timing: &Timing, stages: &Stages) -> Result<Pacing>
         return Err(rig.config.error("policy", problem).into());
     }
 
-    // Not the worst case: the loop catches up after a rare slow tick.
-    let measured = Measured {
-        tick: stages.tick.quantile(0.9),
-        plan: stages.plan.quantile(0.9),
-    };
+    let measured = Measured::from(stages);
     let cadence = rig.cadence(timing)?;
     let delay_ticks = choose_delay(timing, cadence, measured, rig.config.policy.delay_ticks)
         .map_err(|problem| rig.config.error("policy", problem))?;
@@ -77,7 +73,7 @@ impl Fitted {
         let mut policy = load_for(rig, &bundle, runtime)?;
 
         let (timing, began) = (&manifest.timing, Instant::now());
-        let stages = measure(&mut policy, manifest, |ticks| {
+        let stages = measure(&mut policy, manifest, 0, |ticks| {
             ticks < 5 || (ticks < 50 * timing.execute && began.elapsed().as_secs_f64() < 1.0)
         })?;
 
@@ -101,6 +97,7 @@ impl Fitted {
 impl Brain {
     pub fn show_in(&self, status: &mut Status) {
         status.rate_hz = self.header.rate_hz;
+        status.precision = self.manifest.precision();
         status.reads_language = self.manifest.reads_language();
         if let Some(policy) = &self.header.policy {
             status.policy.clone_from(&policy.name);

@@ -138,7 +138,7 @@ impl Daemon {
             status: Status {
                 robot: config.robot.clone(),
                 boot,
-                backend: runtime.backend().into(),
+                backend: runtime.backend(),
                 real_time_priority: threads.real_time(),
                 memory_locked,
                 dry_run: config.safety.dry_run,

@@ -32,10 +32,12 @@ pub struct PlannerLink {
 pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
     let (jobs, queued) = bounded::<PlanJob>(BACKLOG);
     let (done, results) = bounded(BACKLOG);
+    let (tell, settled) = bounded(1);
 
     let thread = std::thread::Builder::new()
         .name("planner".into())
         .spawn(move || {
+            tell.send(planner.settle()).ok();
             for job in &queued {
                 // Only the newest job can belong to a running episode.
                 let job = queued.try_iter().last().unwrap_or(job);
@@ -55,6 +57,7 @@ pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
             }
         })?;
 
+    settled.recv()??;
     Ok(PlannerLink {
         jobs,
         results,

@@ -23,7 +23,7 @@ use crate::onnx_runtime;
 use crate::recording::Session;
 use crate::rig::{Rig, RigArm};
 use crate::runners::arm::wire;
-use crate::runners::measure::measure;
+use crate::runners::measure::rehearse;
 use crate::tap::{Tap, tap};
 
 /// How long devices are watched, and ticks timed.
@@ -72,7 +72,7 @@ fn privilege(rig: &Rig, granted: Result<(), String>) -> Result<String> {
 }
 
 fn load(rig: &Rig) -> Result<(String, (Bundle, Policy))> {
-    let runtime = onnx_runtime::load()?;
+    let runtime = onnx_runtime::load(rig.config.policy.backend)?;
     let bundle = rig.config.open_bundle()?;
     let policy = load_for(rig, &bundle, &runtime)?;
 
@@ -84,13 +84,14 @@ fn load(rig: &Rig) -> Result<(String, (Bundle, Policy))> {
     Ok((detail, (bundle, policy)))
 }
 
-/// Ticks are paced as in a run, which leaves the caches as cold as they will be there.
 fn time_policy(rig: &Rig, bundle: &Bundle, policy: &mut Policy) -> Result<String> {
     let (timing, began) = (&bundle.manifest.timing, clock::now());
-    let stages = measure(policy, &bundle.manifest, |tick| {
-        clock::sleep_until(began.plus(f64::from(tick) * timing.period()));
-        tick <= timing.execute || clock::now().since(began) < WATCH_S
-    })?;
+    let stages = rehearse(
+        policy,
+        &bundle.manifest,
+        rig.cadence(timing)?.into(),
+        |tick| tick <= timing.execute || clock::now().since(began) < WATCH_S,
+    )?;
 
     let pacing = fit_pacing(rig, timing, &stages)?;
     Ok(format!(

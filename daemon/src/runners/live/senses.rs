@@ -20,6 +20,7 @@ use crate::recording::{Observation, Picture};
 use crate::rig::{Rig, RigArm};
 use crate::runners::stepper::model_fault;
 use crate::tap::Tap;
+use crate::timings::Timings;
 
 /// A device that has said nothing for this long, beyond its own period, counts as gone. It is
 /// under the backlog limit, so that a silent arm is not reported as a slow loop.
@@ -66,6 +67,7 @@ pub struct Senses {
     asked: (Stamp, Stamp),
     /// When the last arm to do so began to brake for the last stop.
     pub braked_at: Option<Stamp>,
+    pub servo_lateness: Timings,
 }
 
 impl Senses {
@@ -97,6 +99,7 @@ impl Senses {
             reports,
             asked: Default::default(),
             braked_at: None,
+            servo_lateness: Timings::default(),
         }
     }
 
@@ -127,6 +130,9 @@ impl Senses {
         for (arm, reports) in self.reports.iter_mut().enumerate() {
             for report in reports.drain() {
                 self.braked_at = self.braked_at.max(report.braking_began);
+                if let Some(seconds) = report.woke_late_by {
+                    self.servo_lateness.record(seconds);
+                }
                 self.joints.push(arm, report);
             }
         }

@@ -72,7 +72,8 @@ impl ControlLoop {
                 std::mem::swap(&mut parts.brain, &mut other.0);
                 std::mem::swap(&mut parts.senses.gaze, &mut other.1);
                 parts.brain.show_in(&mut parts.status);
-                return parts.loader.free(other);
+                self.settle();
+                return self.parts.loader.free(other);
             }
         };
 

@@ -24,12 +24,15 @@ use crate::control::supervisor::{State, Supervisor};
 use crate::messages::{Answer, Status};
 use crate::recording::Recorder;
 use crate::rig::Rig;
+use crate::runners::stepper::model_fault;
 use crate::tap::Source;
 
 /// The longest sleep, and the shortest, which is how often an overdue tick looks again.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 const SHORTEST_NAP: Duration = Duration::from_micros(200);
 const STATUS_EVERY_S: f64 = 0.2;
+/// Reading a histogram takes too long for every tick.
+const SUMMARY_EVERY_S: f64 = 1.0;
 const DEVICE_PATIENCE_S: f64 = 10.0;
 
 pub struct Parts {
@@ -66,6 +69,7 @@ pub struct ControlLoop {
     /// The latched fault says only that an arm fell silent.
     silent_fault: bool,
     status_at: Stamp,
+    summarised_at: Stamp,
 }
 
 impl ControlLoop {
@@ -81,6 +85,7 @@ impl ControlLoop {
             recovering_until: Stamp::default(),
             silent_fault: false,
             status_at: Stamp::default(),
+            summarised_at: Stamp::default(),
         }
     }
 
@@ -100,6 +105,7 @@ impl ControlLoop {
 
     /// Runs until `closing` is set and the arms are at rest.
     pub fn run(mut self, closing: &AtomicBool) -> Recorder {
+        self.settle();
         loop {
             let now = clock::now();
             self.parts.senses.update();
@@ -129,6 +135,13 @@ impl ControlLoop {
             if !ticked {
                 self.nap();
             }
+        }
+    }
+
+    /// Makes a policy that has just come to this thread ready for its first tick.
+    fn settle(&mut self) {
+        if let Err(error) = self.parts.brain.observer.settle() {
+            self.end(&model_fault(error));
         }
     }
 
@@ -221,6 +234,10 @@ impl ControlLoop {
 
         let status = &mut self.parts.status;
         status.revision += 1;
+        if now.since(self.summarised_at) > SUMMARY_EVERY_S {
+            status.servo_lateness = self.parts.senses.servo_lateness.summary();
+            self.summarised_at = now;
+        }
         status.braked_at_ns = self.parts.senses.braked_at;
         status.stops = self.parts.outlet.gate.stops();
         status.state = self.supervisor.state();
