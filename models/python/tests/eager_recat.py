@@ -1,4 +1,4 @@
-"""ReCAT one tick at a time in plain PyTorch: the daemon's peer in the benchmark."""
+"""ReCAT one tick at a time in plain PyTorch."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,6 @@ class EagerPolicy:
     """One episode. Use it under `torch.inference_mode`."""
 
     def __init__(self, model: ReCAT, instruction: str | None = None) -> None:
-        # Adapters are merged in a bundle too, so they must cost the peer nothing.
         self.model = model = merged(model)
         self.prompt = model.prompt([instruction])
         self.schedule = model.schedule()

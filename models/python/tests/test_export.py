@@ -1,6 +1,5 @@
 """An exported ReCAT bundle, as the Rust binary sees them."""
 
-import json
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +11,6 @@ from safetensors.numpy import load_file
 from small_policies import editing_reference, manifest
 
 import tactus_policy
-from tactus_policy import bench
 
 
 def test_exported_steps_equal_the_scan_over_1200_steps(bundle, tactus):
@@ -54,22 +52,3 @@ def test_graphs_hold_no_path_of_the_exporting_machine(bundle):
 
     assert len(graphs) == 5
     assert not [path for path in paths for graph in graphs if path.encode() in graph]
-
-
-def test_benchmark_sets_both_runtimes_side_by_side(bundle, binary, photos, capsys):
-    options = [
-        "--tactus",
-        binary,
-        "--photos",
-        str(photos),
-        "--work",
-        str(bundle.parent),
-    ]
-    assert bench.main([*options, "--sizes", "tiny", "--steps", "12", "--json"]) == 0
-
-    (case,) = json.loads(capsys.readouterr().out)["cases"]
-    assert list(case["stages"]) == ["prepare", "encode", "remember", "tick", "plan"]
-    for result in case["stages"].values():
-        for times in (result["tactus"], result["eager"]):
-            assert 0 < times["p50_ms"] <= times["p99_ms"] <= times["worst_ms"]
-    assert "| tiny | 1 | 12 | plan |" in bench.table([case])

@@ -9,7 +9,7 @@ import small_policies as small
 import torch
 from torch import nn
 
-from tactus_policy import bundle, graphs
+from tactus_policy import bundle, graph_files
 from tactus_policy.errors import InputError
 
 FILES = ("denoise.onnx", "denoise.weights", "reference.safetensors")
@@ -26,7 +26,7 @@ def wide(width, layers):
 def external(tmp_path_factory):
     folder = tmp_path_factory.mktemp("external")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graphs, "EXTERNAL_FROM_BYTES", 50_000)
+        patch.setattr(graph_files, "EXTERNAL_FROM_BYTES", 50_000)
         small.write(folder, denoise=wide(128, 1))
     return folder
 

@@ -204,8 +204,12 @@ def test_verify_follows_the_second_best_pair_only_in_a_near_tie(
     gaps[2], gaps[7] = 1.0, 1.0 + behind / 0.8415
     most_similar = bank._most_similar
 
-    def rounded_otherwise(tokens, prefer):
-        return 7 if tokens.equal(fan(gaps)[:14]) else most_similar(tokens, prefer)
+    def rounded_otherwise(tokens, prefer, near_tie):
+        return (
+            7
+            if tokens.equal(fan(gaps)[:14])
+            else most_similar(tokens, prefer, near_tie)
+        )
 
     monkeypatch.setattr(bank, "_most_similar", rounded_otherwise)
     variant(BANKS["merge-only"], state=fan(gaps), steps=18)
@@ -222,13 +226,13 @@ def test_verify_follows_the_second_best_pair_only_in_a_near_tie(
 def keep_older(self, summary, prefer):
     tokens, place = self.long_tokens, bank.NO_MERGE
     if len(tokens) == self.long:
-        place = bank._most_similar(torch.cat(tokens), prefer)
+        place = bank._most_similar(torch.cat(tokens), prefer, self.near_tie)
         del tokens[place + 1]
     tokens.append(summary)
     return place
 
 
-def nearest(tokens, _):
+def nearest(tokens, *_):
     return int(tokens.diff(dim=0).norm(dim=1).argmin())
 
 

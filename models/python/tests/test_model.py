@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 import torch
+from eager_recat import EagerPolicy
 
 from tactus_policy import settings, untrained
 from tactus_policy.errors import InputError
 from tactus_policy.recat.compressor import Compressor
 from tactus_policy.recat.config import PRESETS
 from tactus_policy.recat.decoder import Decoder
-from tactus_policy.recat.eager import EagerPolicy
 from tactus_policy.recat.family import FAMILY
 from tactus_policy.recat.model import ReCAT
 

@@ -5,6 +5,7 @@ import json
 import onnx
 import pytest
 import torch
+from eager_recat import EagerPolicy
 from mcap.reader import make_reader
 from mcap_ros2.decoder import DecoderFactory
 from safetensors.torch import load_file
@@ -23,7 +24,6 @@ from tactus_policy.errors import InputError
 from tactus_policy.interface import Observations
 from tactus_policy.pretrained import merged
 from tactus_policy.recat.config import PRESETS
-from tactus_policy.recat.eager import EagerPolicy
 from tactus_policy.recat.export import export, scanned_features
 from tactus_policy.recat.language import T5
 from tactus_policy.recat.objective import Objective

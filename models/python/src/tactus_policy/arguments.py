@@ -5,6 +5,9 @@ import re
 from argparse import ArgumentTypeError
 
 ACTION_KINDS = ("absolute", "relative", "delta", "velocity")
+PRECISIONS = ("f32", "bf16", "fp16", "int8")
+# By unit: how far reduced precision may move a joint target, unless the user says.
+BOUNDS = {"rad": 0.01, "m": 0.003}
 # The most that a bundle allows.
 LONGEST_SIDE = 8192
 LONGEST_EPISODE = 1_000_000

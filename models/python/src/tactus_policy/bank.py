@@ -29,9 +29,10 @@ class TokenBank:
         group: int = 1,
         summarise: Callable[[Tensor], Tensor] | None = None,
         device: torch.device | None = None,
+        near_tie: float = NEAR_TIE,
     ) -> None:
         self.short, self.long, self.group = short, long, group
-        self.summarise = summarise
+        self.summarise, self.near_tie = summarise, near_tie
         self.short_tokens: list[Tensor] = []
         self.long_tokens: list[Tensor] = []
         self._zeros = torch.zeros(short + long, width, device=device)
@@ -63,7 +64,9 @@ class TokenBank:
     def _keep(self, summary: Tensor, prefer: int) -> int:
         tokens, place = self.long_tokens, NO_MERGE
         if len(tokens) == self.long:
-            place = _most_similar(torch.cat(tokens).detach().float(), prefer)
+            place = _most_similar(
+                torch.cat(tokens).detach().float(), prefer, self.near_tie
+            )
             tokens[place : place + 2] = [(tokens[place] + tokens[place + 1]) / 2]
         tokens.append(summary)
         return place
@@ -74,9 +77,9 @@ def steps_for_merges(short: int, long: int, group: int, merges: int) -> int:
     return short + 1 + group * (long + merges - 1)
 
 
-def _most_similar(tokens: Tensor, prefer: int) -> int:
+def _most_similar(tokens: Tensor, prefer: int, near_tie: float) -> int:
     similarity = functional.cosine_similarity(tokens[:-1], tokens[1:])
     best = int(similarity.argmax())
-    if prefer != NO_MERGE and similarity[best] - similarity[prefer] <= NEAR_TIE:
+    if prefer != NO_MERGE and similarity[best] - similarity[prefer] <= near_tie:
         return prefer
     return best

@@ -56,16 +56,38 @@ def finish(
     (folder / MANIFEST).write_text(tomli_w.dumps(whole), encoding="utf-8")
 
 
+def check_files(folder: Path, hashes: dict[str, str]) -> None:
+    """Refuses a bundle whose files are not those that its manifest names."""
+    for name, expected in hashes.items():
+        if Path(name).name != name:
+            raise InputError(
+                f"{folder} names {name}, which is not in that folder itself."
+            )
+        if _sha256(folder / name) != expected.lower():
+            raise InputError(
+                f"{folder / name} was altered or cut short: its SHA-256 is not the one "
+                f"in {MANIFEST}. Copy or export the bundle again."
+            )
+
+
 @contextmanager
-def replacing(destination: Path) -> Iterator[Path]:
-    """Yields an empty folder, which takes `destination`'s place if all goes well."""
+def scratch_beside(destination: Path) -> Iterator[Path]:
+    """A temporary folder on the disk of a place that can take a bundle."""
     _check_replaceable(destination)
     destination = destination.resolve()
     destination.parent.mkdir(parents=True, exist_ok=True)
 
     prefix = f".{destination.name}."
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=destination.parent) as staging:
-        new, old = Path(staging, "new"), Path(staging, "old")
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=destination.parent) as scratch:
+        yield Path(scratch)
+
+
+@contextmanager
+def replacing(destination: Path) -> Iterator[Path]:
+    """Yields an empty folder, which takes `destination`'s place if all goes well."""
+    with scratch_beside(destination) as staging:
+        destination = destination.resolve()
+        new, old = staging / "new", staging / "old"
         new.mkdir()
         yield new
 

@@ -88,10 +88,13 @@ def _parser() -> ArgumentParser:
     init.set_defaults(actions="absolute")
 
     export = command("export", "Export a checkpoint as a bundle.", "BUNDLE")
-    export.add_argument("checkpoint", type=Path, help="a file from train or init")
+    export.add_argument(
+        "checkpoint", type=Path, help="a file from train or init, or a bundle in f32"
+    )
     export.add_argument("--name", help="the policy's name (default: the folder's)")
     _add_set(export, "change a setting that training does not rest on")
     _add_renaming_options(export)
+    _add_precision_options(export)
 
     lerobot = command("import", "Import a LeRobot policy as a bundle.", "BUNDLE")
     lerobot.add_argument("checkpoint", help="LeRobot's folder, or a hub name")
@@ -131,6 +134,34 @@ def _add_renaming_options(parser: ArgumentParser) -> None:
         help="a camera of the checkpoint, its name and size on the rig, and the part "
         "of its picture that training saw; once for each that differs",
     )
+
+
+def _add_precision_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reduced precision").add_argument
+    add("--precision", choices=arguments.PRECISIONS, default="f32", help="default: f32")
+    add(
+        "--data",
+        type=Path,
+        nargs="+",
+        default=[],
+        metavar="FOLDER",
+        help="recordings or a LeRobot v3 dataset, on which it is calibrated and tested",
+    )
+    add("--episodes", type=arguments.count, default=10, help="how many (default: 10)")
+    for unit, bound in arguments.BOUNDS.items():
+        add(
+            f"--bound-{unit}",
+            type=arguments.amount,
+            default=bound,
+            metavar="BOUND",
+            help=f"how far a target in {unit} may lie from f32's (default: {bound})",
+        )
+    for option in ("--units", "--action-units"):
+        add(
+            option,
+            metavar="[JOINT=]UNIT,...",
+            help="of a LeRobot dataset, as for train",
+        )
 
 
 def _add_model_options(parser: ArgumentParser, instruction_use: str) -> None:

@@ -4,10 +4,11 @@ import math
 from argparse import Namespace
 from typing import Any
 
-from tactus_policy import checkpoint, families, untrained
+from tactus_policy import bundle, checkpoint, families, untrained
 from tactus_policy.checkpoint import Checkpoint
 from tactus_policy.choice import choose
 from tactus_policy.data.renaming import on_rig
+from tactus_policy.data.sources import is_lerobot
 from tactus_policy.errors import InputError
 from tactus_policy.training.destination import WAYS_OUT, Destination
 
@@ -37,6 +38,33 @@ def init(options: Namespace) -> dict[str, Any]:
 
 
 def export(options: Namespace) -> dict[str, Any]:
+    if (options.precision == "f32") == bool(options.data):
+        raise InputError(
+            "--precision and --data go together: a reduced precision is accepted only "
+            "after a test on whole episodes. Give both or neither."
+        )
+
+    if options.checkpoint.is_dir():
+        report = _export_bundle(options)
+    else:
+        report = _export_checkpoint(options)
+    size = sum(file.stat().st_size for file in options.out.iterdir())
+    return {"bundle": str(options.out), **report, "bytes": size}
+
+
+def _export_bundle(options: Namespace) -> dict[str, Any]:
+    from tactus_policy.precision.command import convert
+
+    renames = options.joints or options.action_joints or options.camera
+    if options.set or (renames and not any(map(is_lerobot, options.data))):
+        raise InputError(
+            "a bundle's settings, joints and cameras are fixed. To change them, export "
+            "its checkpoint."
+        )
+    return convert(options.checkpoint, options.name, options)
+
+
+def _export_checkpoint(options: Namespace) -> dict[str, Any]:
     resume = Destination(options.checkpoint, overwrite=False).resume
     if not options.checkpoint.exists() and resume.exists():
         raise InputError(
@@ -48,10 +76,16 @@ def export(options: Namespace) -> dict[str, Any]:
     model = loaded.model
     model.interface, sample = on_rig(model.interface, loaded.sample, options)
     name = options.name or options.out.resolve().name
-    families.find(loaded.policy).export(model, sample, options.out, name)
-    return {
-        "bundle": str(options.out),
-        "name": name,
-        "bytes": sum(file.stat().st_size for file in options.out.iterdir()),
-        "reference_steps": len(sample.state),
-    }
+    report = {"name": name, "precision": "f32", "reference_steps": len(sample.state)}
+    write = families.find(loaded.policy).export
+    if options.precision == "f32":
+        write(model, sample, options.out, name)
+        return report
+
+    from tactus_policy.precision.command import convert, read_episodes
+
+    # Unsuitable data is refused before the minutes that an export may take.
+    read_episodes(model.interface, options)
+    with bundle.scratch_beside(options.out) as scratch:
+        write(model, sample, scratch / "f32", name)
+        return report | convert(scratch / "f32", name, options)

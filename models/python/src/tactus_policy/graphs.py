@@ -10,22 +10,18 @@ from pathlib import Path
 
 import onnx_ir
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from onnxscript.optimizer import optimize
 from torch import Tensor, nn
 
-from tactus_policy.bundle import weights_file
 from tactus_policy.errors import InputError
-from tactus_policy.operators import TRANSLATIONS, widen_attention_masks
+from tactus_policy.graph_files import save_graph
+from tactus_policy.operators import TRANSLATIONS
+from tactus_policy.rewrites import rewrite
 
 # The first with single operators for attention and RMS normalisation.
 OPSET = 23
 # Work on weights alone, up to this many values, is done at export and not on each run.
 FOLD_LIMIT = 1 << 24
-# A graph's file cannot pass 2 GiB, so weights of this size get a file of their own.
-EXTERNAL_FROM_BYTES = 1_800_000_000
-# Smaller tensors stay in the graph: ONNX Runtime reads shapes and axes from there only.
-SMALLEST_EXTERNAL_BYTES = 1024
 RANDOM_OPERATORS = ("Bernoulli", "Dropout", "Multinomial", "Random")
 
 Tensors = dict[str, Tensor]
@@ -88,14 +84,14 @@ def write_graph(
         raise InputError(_explain(path.stem, error)) from error
     assert program is not None
 
-    widen_attention_masks(program.model.graph)
     with _quiet():
         model = optimize(
             program.model, input_size_limit=FOLD_LIMIT, output_size_limit=FOLD_LIMIT
         )
     _name_ports(model.graph, list(inputs), outputs)
     _check(path.stem, model.graph, caches)
-    _save(model, path)
+    rewrite(model)
+    save_graph(model, path)
 
 
 @contextlib.contextmanager
@@ -177,24 +173,3 @@ def _name_ports(graph: onnx_ir.Graph, inputs: list[str], outputs: Tensors) -> No
         value.name = name
         if not value.uses():
             graph.inputs.remove(value)
-
-
-def _save(model: onnx_ir.Model, path: Path) -> None:
-    # Stack traces in the metadata hold paths of the exporting machine.
-    ClearMetadataAndDocStringPass()(model)
-    graph = model.graph
-    weights = list(graph.initializers.values())
-    for value in (*graph.inputs, *graph.outputs, *weights):
-        value.metadata_props.clear()
-
-    size = sum(value.const_value.nbytes for value in weights if value.const_value)
-    if size >= EXTERNAL_FROM_BYTES:
-        onnx_ir.external_data.unload_from_model(
-            model,
-            path.parent,
-            weights_file(path.name),
-            size_threshold_bytes=SMALLEST_EXTERNAL_BYTES,
-        )
-    proto = onnx_ir.to_proto(model)
-    del proto.graph.value_info[:]
-    path.write_bytes(proto.SerializeToString())

@@ -3,27 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import onnx_ir
 import torch
 from onnxscript import opset23
 
 # Its annotations admit none of the Python constants that it accepts.
 _op: Any = opset23
-
-
-def widen_attention_masks(graph: onnx_ir.Graph) -> None:
-    """ONNX Runtime wants a row of the mask for each query; a padding mask has just one."""
-    for node in list(graph):
-        if node.op_type != "Attention" or len(node.inputs) < 4:
-            continue
-        query, _, _, mask = node.inputs[:4]
-        if mask is not None:
-            rows = onnx_ir.node("Shape", [query], {"start": -2, "end": -1})
-            one = onnx_ir.node("Constant", [], {"value_ints": [1]})
-            shape = onnx_ir.node("Concat", [*rows.outputs, *one.outputs], {"axis": 0})
-            wide = onnx_ir.node("Expand", [mask, *shape.outputs])
-            graph.insert_before(node, [rows, one, shape, wide])
-            node.replace_input_with(3, wide.outputs[0])
 
 
 def _softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Any:

@@ -20,7 +20,7 @@ LAYOUT_OPTIONS = (
 
 def open_sources(options: Namespace, image_size: tuple[int, int]) -> list[Source]:
     kind = options.recorded_actions
-    recorded = [not (folder / "meta/info.json").exists() for folder in options.data]
+    recorded = [not is_lerobot(folder) for folder in options.data]
     if kind != "absolute" and any(recorded):
         raise InputError(
             "recordings hold absolute actions, so leave --recorded-actions out. "
@@ -34,7 +34,7 @@ def open_sources(options: Namespace, image_size: tuple[int, int]) -> list[Source
 
     layout = Layout.from_options(options, kind, options.absolute or ())
     sources = [
-        Recordings(folder) if ours else _open_lerobot(folder, layout, image_size)
+        Recordings(folder) if ours else open_lerobot(folder, layout, image_size)
         for folder, ours in zip(options.data, recorded, strict=True)
     ]
     for name in LAYOUT_OPTIONS:
@@ -46,7 +46,11 @@ def open_sources(options: Namespace, image_size: tuple[int, int]) -> list[Source
     return sources
 
 
-def _open_lerobot(folder: Path, layout: Layout, size: tuple[int, int]) -> Source:
+def is_lerobot(folder: Path) -> bool:
+    return (folder / "meta/info.json").exists()
+
+
+def open_lerobot(folder: Path, layout: Layout, size: tuple[int, int]) -> Source:
     # Only this needs Arrow and FFmpeg, which are slow to import.
     from tactus_policy.data.lerobot import LeRobotDataset
 

@@ -1,6 +1,6 @@
 """A policy as `write_bundle` was given it, and what the manifest says of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ from tactus_policy.export import limits, samplers
 from tactus_policy.export.function import Function
 from tactus_policy.export.language import Language
 from tactus_policy.export.limits import require
-from tactus_policy.export.memory import Bank, Memory
+from tactus_policy.export.memory import Bank, Memory, Window
 from tactus_policy.export.samplers import Sampler
 from tactus_policy.interface import Channels, Interface
 
@@ -61,6 +61,18 @@ class Policy:
     def max_memory_steps(self) -> int:
         return -(-self.interface.max_steps // self.stride)
 
+    @property
+    def looks(self) -> int | None:
+        """The steps before a plan that it depends on, if those are not all."""
+        kinds = self.memory.values()
+        if not all(isinstance(kind, Window) for kind in kinds):
+            return None
+        reach = max(
+            (kind.length for kind in kinds if isinstance(kind, Window)), default=1
+        )
+        ticks = self.functions.keys() & {"encode", "remember"}
+        return reach if ticks and reach < self.execute // self.stride else None
+
     def manifest(self) -> dict[str, Any]:
         """All of policy.toml that does not depend on the files."""
         interface = self.interface
@@ -70,6 +82,7 @@ class Policy:
             "execute": self.execute,
             "max_steps": interface.max_steps,
             **_unless("stride", self.stride, 1),
+            **_unless("looks", self.looks, None),
             **_unless("past", self.past, 0),
             **_unless("measures_time", bool(self.measures_time), True),
         }
@@ -100,9 +113,14 @@ class Policy:
 
 def summarisers(memory: Mapping[str, Memory]) -> dict[str, str]:
     """For each bank that has one, the role of its `summarise`."""
-    names = [
-        n for n, kind in memory.items() if isinstance(kind, Bank) and kind.summarise
-    ]
+    return summariser_roles(
+        name
+        for name, kind in memory.items()
+        if isinstance(kind, Bank) and kind.summarise
+    )
+
+
+def summariser_roles(names: Iterable[str]) -> dict[str, str]:
     return {
         name: f"summarise{number}" if number > 1 else "summarise"
         for number, name in enumerate(names, 1)

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from tactus_policy.bank import NO_MERGE, TokenBank
+from tactus_policy.bank import NEAR_TIE, NO_MERGE, TokenBank
 from tactus_policy.export.example import Frames
 from tactus_policy.export.function import IMAGE, Tensors
 from tactus_policy.export.limits import listed, require
@@ -19,7 +19,10 @@ Run = Callable[[str, Tensors, str], Tensors]
 
 
 class Rollout:
-    def __init__(self, policy: Policy, frames: Frames, run: Run) -> None:
+    def __init__(
+        self, policy: Policy, frames: Frames, run: Run, near_tie: float = NEAR_TIE
+    ) -> None:
+        self._near_tie = near_tie
         self.policy, self.frames, self._run = policy, frames, run
         self.step = -1
         # Of the latest step: the outputs so far, memory as it was read, and the merges.
@@ -112,7 +115,9 @@ class Rollout:
             role = summarisers(self.policy.memory).get(name)
             summarise = partial(self._summarise, role) if role else None
             sizes = kind.short, kind.long, kind.group
-            self._banks[name] = TokenBank(width, *sizes, summarise)
+            self._banks[name] = TokenBank(
+                width, *sizes, summarise, near_tie=self._near_tie
+            )
 
     def _summarise(self, role: str, tokens: Tensor) -> Tensor:
         return self._call(role, {"tokens": tokens})["summary"]

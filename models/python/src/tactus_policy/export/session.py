@@ -29,6 +29,7 @@ class Session:
                 path, options, providers=["CPUExecutionProvider"]
             )
         self.inputs: list[str] = [port.name for port in self._session.get_inputs()]
+        self.shapes = {p.name: tuple(p.shape) for p in self._session.get_inputs()}
         self._outputs = [port.name for port in self._session.get_outputs()]
 
     def __call__(self, offered: Tensors) -> Tensors:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tactus_policy.export import DDIM, DDPM, Direct, Window
+from tactus_policy.lerobot_import.film import SplitUNet
 from tactus_policy.lerobot_import.scaling import Affine
 
 Images = dict[str, Tensor]
@@ -76,10 +77,12 @@ def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
         seen = [encoder(picture) for encoder, picture in pairs]
         return torch.cat([adapter.state(state), *seen], 1)
 
-    def denoise(x: Tensor, time: Tensor, observed: Tensor) -> Tensor:
+    unet = SplitUNet(model.unet)
+
+    def denoise(x: Tensor, time_film: Tensor, condition_film: Tensor) -> Tensor:
         # Noise, clipping and every step are symmetric, so a joint can be mirrored.
         signs = adapter.action_signs
-        prediction: Tensor = model.unet(x * signs, time, global_cond=observed)
+        prediction: Tensor = unet(x * signs, time_film + condition_film)
         return prediction * signs
 
     past = config.n_obs_steps - 1
@@ -87,10 +90,11 @@ def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
         "encode": lambda images, state: {"token": observe(images, state)},
         "memory": {"window": Window("token", config.n_obs_steps)},
         "remember": lambda window: {"observed": window.reshape(1, -1)},
+        "condition": unet.condition,
     }
     if not past:
         functions = {
-            "condition": lambda images, state: {"observed": observe(images, state)}
+            "condition": lambda images, state: unet.condition(observe(images, state))
         }
 
     sampler = {"DDPM": DDPM, "DDIM": DDIM}[config.noise_scheduler_type](
@@ -106,6 +110,7 @@ def diffusion(policy: Any, adapter: Adapter) -> dict[str, Any]:
         "horizon": config.horizon - past,
         "execute": min(config.n_action_steps, config.horizon - past),
         "sampler": sampler,
+        "time": unet.time,
         "denoise": denoise,
         **functions,
     }

@@ -5,7 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tactus_policy.recat.config import StackConfig
-from tactus_policy.recat.scan import NORM_EPS, ShortConv, initial_decay, scan
+from tactus_policy.recat.scan import (
+    NORM_EPS,
+    Pick,
+    ShortConv,
+    every,
+    initial_decay,
+    scan,
+)
 
 
 class Mamba2(nn.Module):
@@ -33,8 +40,8 @@ class Mamba2(nn.Module):
         self.dt_bias = nn.Parameter(torch.full((self.heads,), dt_bias))
         self.D = nn.Parameter(torch.ones(self.heads))
 
-    def forward(self, sequence: Tensor) -> Tensor:
-        """Maps [batch, length, width] to the same shape, from a zero state."""
+    def forward(self, sequence: Tensor, pick: Pick = every) -> Tensor:
+        """Maps [batch, length, width] to what `pick` takes of that shape, from a zero state."""
         gate, mixed, dt = self._project(sequence)
         x, b, c = self._activate(self.conv1d(mixed))
 
@@ -43,7 +50,7 @@ class Mamba2(nn.Module):
         log_decay = dt * -self.A_log.exp()[:, None]
         y = scan(x, dt, log_decay, b[:, None], c[:, None], self.chunk)
         y = y + x * self.D[:, None, None]
-        return self._output(y.transpose(1, 2).flatten(2), gate)
+        return self._output(pick(y.transpose(1, 2).flatten(2)), pick(gate))
 
     def initial_state(self) -> dict[str, Tensor]:
         return {

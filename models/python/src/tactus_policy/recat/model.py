@@ -59,13 +59,18 @@ class ReCAT(nn.Module):
 
         if prompt is None:
             vision = self.compressor(patches, self.compressor.ask())
-            encoded: Tensor = self.encoder(torch.cat([vision, joints], 1))
-            return encoded[:, -1]
+            tokens = torch.cat([vision, joints], 1)
+            last: Tensor = self.encoder(tokens, pick=lambda sequence: sequence[:, -1])
+            return last
 
         vision = self.compressor(patches, prompt.queries)
         tokens = torch.cat([vision, prompt.text + prompt.place * joints], 1)
-        after_vision: Tensor = self.encoder(tokens, prompt.bias)[:, vision.shape[1] :]
-        return (after_vision * prompt.place).sum(1)
+
+        def at_joints(sequence: Tensor) -> Tensor:
+            return (sequence[:, vision.shape[1] :] * prompt.place).sum(1)
+
+        z: Tensor = self.encoder(tokens, prompt.bias, at_joints)
+        return z
 
     @torch.no_grad()
     def encode_episode(

@@ -1,6 +1,7 @@
 """What the recurrent layers share: the chunked scan and the short convolution."""
 
 import math
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,13 @@ SHORTEST_SPAN = 4
 INITIAL_DT = 0.05
 # Smaller decays add nothing in f32, and would lead to slow subnormal numbers.
 LOWEST_LOG_DECAY = -40.0
+
+# Takes the positions that are needed from [batch, length, any width].
+Pick = Callable[[Tensor], Tensor]
+
+
+def every(sequence: Tensor) -> Tensor:
+    return sequence
 
 
 class ShortConv(nn.Conv1d):

@@ -11,7 +11,7 @@ from tactus_policy.recat.config import Config, MemoryConfig
 from tactus_policy.recat.deltanet import GatedDeltaNet2
 from tactus_policy.recat.mamba2 import Mamba2
 from tactus_policy.recat.mamba3 import Mamba3
-from tactus_policy.recat.scan import NORM_EPS
+from tactus_policy.recat.scan import NORM_EPS, Pick, every
 
 Recurrent = Mamba2 | Mamba3 | GatedDeltaNet2
 RULES: dict[str, Callable[[int, MemoryConfig, float], Recurrent]] = {
@@ -38,9 +38,15 @@ class Block(nn.Module):
                 feed_forward(config.width, config.ffn_width),
             )
 
-    def forward(self, sequence: Tensor, bias: Tensor | None) -> Tensor:
-        options = [bias] if isinstance(self.mixer, SelfAttention) else []
-        return self._finish(sequence + self.mixer(self.norm(sequence), *options))
+    def forward(self, sequence: Tensor, bias: Tensor | None, pick: Pick) -> Tensor:
+        normed = self.norm(sequence)
+        if isinstance(self.mixer, Mamba2):
+            mixed = self.mixer(normed, pick)
+        elif isinstance(self.mixer, SelfAttention):
+            mixed = pick(self.mixer(normed, bias))
+        else:
+            mixed = pick(self.mixer(normed))
+        return self._finish(pick(sequence) + mixed)
 
     def step(self, token: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
         mixed, *updates = self.mixer.step(self.norm(token), *state)
@@ -70,10 +76,16 @@ class Stack(nn.Module):
         self.norm = nn.RMSNorm(config.width, NORM_EPS)
         self.state_counts = [len(b.mixer.initial_state()) for b in self._blocks()]
 
-    def forward(self, sequence: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Maps [batch, length, width] to the same shape. `bias` is the attention's."""
+    def forward(
+        self, sequence: Tensor, bias: Tensor | None = None, pick: Pick = every
+    ) -> Tensor:
+        """Maps [batch, length, width] to what `pick` takes of that shape, and computes the
+        last projections for that alone. `bias` is the attention's.
+        """
         for block in self.blocks:
-            sequence = block(sequence, bias)
+            sequence = block(
+                sequence, bias, pick if block is self.blocks[-1] else every
+            )
         output: Tensor = self.norm(sequence)
         return output
 

@@ -1,0 +1,1 @@
+"""Reduced precision: the graphs' conversion, and its test over whole episodes."""

@@ -1,0 +1,215 @@
+"""Reduced precision, from the trained demo bundles through the export to the daemon."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import pytest
+import torch
+from small_policies import INTERFACE, editing_manifest, example, manifest, write
+
+from tactus_policy.cli import main
+from tactus_policy.errors import InputError
+from tactus_policy.precision.convert import convert_bundle
+
+DEMO = Path(__file__).parents[2] / "demo"
+
+
+@pytest.fixture(scope="module")
+def episodes(tactus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("episodes")
+    tactus("demonstrate", "--episodes", 2, "--seed", 1000, "--record", folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def reduced(episodes, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reduced")
+
+    def export(policy, precision):
+        out = folder / f"{policy}-{precision}"
+        words = [
+            "export",
+            DEMO / f"{policy}-recall",
+            "--out",
+            out,
+            "--precision",
+            precision,
+        ]
+        assert out.exists() or main([*map(str, words), "--data", str(episodes)]) == 0
+        return out
+
+    return export
+
+
+def refusal_of(binary, *words):
+    result = subprocess.run(
+        [binary, *words], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 1
+    return result.stderr
+
+
+@pytest.mark.parametrize(
+    ("policy", "precision", "backend"),
+    [
+        ("recat", "int8", "cpu"),
+        ("memoact", "int8", "cpu"),
+        ("recat", "fp16", "cpu"),
+        ("memoact", "bf16", "openvino"),
+    ],
+)
+def test_demo_policy_stays_within_its_bound_and_keeps_succeeding(
+    reduced, tactus, policy, precision, backend
+):
+    bundle = reduced(policy, precision)
+    stated = manifest(bundle)["precision"]
+    assert (stated["kind"], stated["episodes"]) == (precision, 2)
+    assert stated["bound"] == [0.01] * 7 + [0.003]
+    assert all(
+        1e-6 < e <= b for e, b in zip(stated["error"], stated["bound"], strict=True)
+    )
+    assert "remember.onnx" not in stated["graphs"]
+
+    assert tactus("verify", bundle, "--backend", backend)["precision"] == precision
+    assert (
+        tactus("eval", "--bundle", bundle, "--backend", backend, "--episodes", 5)[
+            "successes"
+        ]
+        == 5
+    )
+
+
+def test_reduced_graphs_hold_reduced_weights(reduced):
+    for precision, kind in (
+        ("int8", onnx.TensorProto.UINT8),
+        ("fp16", onnx.TensorProto.FLOAT16),
+    ):
+        weights = onnx.load(
+            reduced("recat", precision) / "denoise.onnx"
+        ).graph.initializer
+        narrow = sum(len(each.raw_data) for each in weights if each.data_type == kind)
+        assert narrow > 0.8 * sum(len(each.raw_data) for each in weights)
+
+
+def test_episode_in_int8_replays_bit_for_bit(reduced, tactus, tmp_path):
+    (episode,) = tactus(
+        "eval", "--bundle", reduced("memoact", "int8"), "--record", tmp_path
+    )["results"]
+    replay = tactus("replay", episode["recording"])
+    assert (replay["ticks"], replay["tolerance"]) == (episode["ticks"], 0)
+
+
+def test_load_holds_a_bundle_to_its_bound(reduced, rejected, tmp_path):
+    bundle = shutil.copytree(reduced("recat", "int8"), tmp_path / "strict")
+    with editing_manifest(bundle) as content:
+        content["precision"]["bound"][3] = 1e-6
+    assert "the target for joint4 differs" in rejected(bundle)
+
+    with editing_manifest(bundle) as content:
+        del content["precision"]
+    assert "differs from PyTorch's" in rejected(bundle)
+
+
+def test_back_end_refuses_a_precision_that_it_lacks(reduced, binary):
+    message = refusal_of(binary, "verify", reduced("memoact", "bf16"))
+    assert "`cpu` cannot run a bundle in bf16; use `openvino`" in message
+    message = refusal_of(
+        binary, "verify", reduced("recat", "int8"), "--backend", "openvino"
+    )
+    assert "`openvino` cannot run a bundle in int8; use `cpu`" in message
+
+
+def test_export_refuses_what_it_cannot_test_and_writes_nothing(
+    episodes, recordings, reduced, refusal, tmp_path
+):
+    out, source = tmp_path / "out", DEMO / "recat-recall"
+    int8 = ["--out", out, "--precision", "int8"]
+
+    assert "--precision and --data go together" in refusal("export", source, *int8)
+    assert "side at 64x48" in refusal("export", source, *int8, "--data", recordings)
+    assert "reduced precision already" in refusal(
+        "export", reduced("recat", "int8"), "--out", out
+    )
+    assert "is not a whole bundle" in refusal("export", episodes, "--out", out)
+    strict = ["--data", episodes, "--episodes", 1, "--bound-rad", 1e-5]
+    assert "joint2 by" in refusal("export", source, *int8, *strict)
+    assert not list(tmp_path.iterdir())
+
+    shutil.copytree(source, out)
+    assert "must stay" in refusal("export", out, *int8, "--data", episodes)
+    (out / "time.onnx").write_bytes(b"")
+    assert "time.onnx was altered" in refusal(
+        "export", out, "--out", tmp_path / "other"
+    )
+
+
+def test_checkpoint_exports_straight_to_a_reduced_precision(
+    policy, photos, recordings, tactus, tmp_path
+):
+    wide = [
+        "--policy",
+        "memoact",
+        "--preset",
+        "tiny",
+        "--set",
+        "memory.kind=none",
+        "--set",
+        "unet.widths=64",
+    ]
+    policy("init", *wide, "--photos", photos, "--out", tmp_path / "c")
+    report = policy(
+        "export",
+        tmp_path / "c",
+        "--out",
+        tmp_path / "b",
+        "--precision",
+        "fp16",
+        "--data",
+        recordings,
+        "--episodes",
+        1,
+    )
+
+    assert (report["precision"], report["episodes"]) == ("fp16", 1)
+    assert tactus("verify", tmp_path / "b")["precision"] == "fp16"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "c"]
+
+
+def test_error_in_steps_adds_up_along_the_chunk_in_python_as_in_rust(tactus, tmp_path):
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(3, 2048), torch.nn.Linear(2048, 3))
+    small = INTERFACE.normalised(action=(0, 0.01))
+    errors = {}
+    for kind in ("absolute", "delta"):
+        exact, rounded = tmp_path / kind, tmp_path / f"{kind}-int8"
+        interface = replace(
+            small, action_kind=kind, absolute=("gripper",) * (kind == "delta")
+        )
+        write(
+            exact,
+            interface=interface,
+            denoise=lambda state: network(state)[None].repeat(1, 4, 1),
+        )
+        with pytest.raises(InputError, match="whole episodes"):
+            convert_bundle(exact, rounded, precision="int8")
+
+        table = convert_bundle(
+            exact,
+            rounded,
+            precision="int8",
+            episodes=[example()],
+            bound_rad=1,
+            bound_m=1,
+        )
+        errors[kind] = table["error"]
+        assert tactus("verify", rounded)["target_error"] == pytest.approx(
+            table["error"], rel=0.02
+        )
+
+    factors = [
+        delta / absolute for absolute, delta in zip(*errors.values(), strict=True)
+    ]
+    assert factors == pytest.approx([4, 4, 1])
