@@ -24,6 +24,8 @@ pub(crate) struct Demands<'a> {
     pub precision: Precision,
     /// False if the graph reads a cache.
     pub fixed_shapes: bool,
+    /// As a CUDA graph, which needs fixed shapes and every operator on one provider.
+    pub captured: bool,
     /// A folder for this graph's compiled engine alone.
     pub engine: &'a Path,
 }
@@ -70,7 +72,7 @@ impl Backend {
             Self::Openvino => vec![openvino(graph)],
             // TensorRT would build an engine again as a cache grows.
             Self::Tensorrt if graph.fixed_shapes => vec![tensorrt(graph), cuda(false)],
-            Self::Cuda | Self::Tensorrt => vec![cuda(graph.fixed_shapes)],
+            Self::Cuda | Self::Tensorrt => vec![cuda(graph.captured)],
         };
         (providers.into_iter())
             .map(ExecutionProviderDispatch::error_on_failure)
@@ -111,7 +113,7 @@ fn tensorrt(graph: &Demands<'_>) -> ExecutionProviderDispatch {
         .with_fp16(graph.precision == Precision::Fp16)
         .with_bf16(graph.precision == Precision::Bf16)
         .with_layer_norm_fp32_fallback(reduced)
-        .with_cuda_graph(true)
+        .with_cuda_graph(graph.captured)
         .with_engine_cache(true)
         .with_engine_cache_path(graph.engine.display())
         .build()

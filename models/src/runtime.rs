@@ -14,6 +14,8 @@ use crate::{Backend, Bundle, Error, Precision, Result, assignment, heap};
 
 /// Graphs smaller than this lose more to waking threads than they gain.
 const LARGE_FROM_BYTES: u64 = 4 << 20;
+/// Words of ONNX Runtime's error, which has no code of its own.
+const NOT_CAPTURABLE: &str = "graph capture feature";
 const MAX_AUTOMATIC_THREADS: usize = 8;
 
 #[derive(Clone)]
@@ -95,10 +97,12 @@ impl Runtime {
 
         // TensorRT's own key leaves the weights out, so it would take another bundle's engine.
         let engine = self.engines.join(&bundle.hash).join(file);
-        let demands = Demands {
+        let fixed_shapes = !manifest.reads_cache(file);
+        let mut demands = Demands {
             threads,
             precision: manifest.precision_of(file),
-            fixed_shapes: !manifest.reads_cache(file),
+            fixed_shapes,
+            captured: fixed_shapes && backend.is_gpu(),
             engine: &engine,
         };
         if backend == Backend::Tensorrt {
@@ -111,21 +115,31 @@ impl Runtime {
             backend,
             problem: reason(&error),
         };
-        let builder = self.builder(&demands, large).map_err(unusable)?;
-        let session =
-            heap::sparingly(|| commit(builder, &model)).map_err(|error| match backend {
-                Backend::Cpu => Error::file(file, error),
-                _ => Error::Backend {
-                    backend,
-                    problem: format!(
-                        "{file}: {}; export the bundle again, or use `cpu`",
-                        reason(&error)
-                    ),
-                },
-            })?;
+        let session = loop {
+            let builder = self.builder(&demands, large).map_err(unusable)?;
+            match heap::sparingly(|| commit(builder, &model)) {
+                Err(error) if demands.captured && error.to_string().contains(NOT_CAPTURABLE) => {
+                    tracing::warn!(
+                        "{file} runs without a CUDA graph: {backend} lacks one of its operators"
+                    );
+                    demands.captured = false;
+                }
+                result => break result,
+            }
+        };
+        let session = session.map_err(|error| match backend {
+            Backend::Cpu => Error::file(file, error),
+            _ => Error::Backend {
+                backend,
+                problem: format!(
+                    "{file}: {}; export the bundle again, or use `cpu`",
+                    reason(&error)
+                ),
+            },
+        })?;
         model.check_unchanged()?;
 
-        let provider = backend.provider(demands.fixed_shapes);
+        let provider = backend.provider(fixed_shapes);
         if let Some((operator, other)) = assignment::product_elsewhere(&session, provider)? {
             let problem = format!("{file} would run {operator} on {other}; use another back end");
             return Err(Error::Backend { backend, problem });

@@ -129,20 +129,23 @@ class Loop:
         sampler = self.manifest["sampler"]
         return (sampler["steps"] if sampler["kind"] == "ddpm" else 1, *self.shape[1:])
 
-    def action_error(self, plan=0):
-        """In normalised units, on one plan of the reference."""
+    def action_error(self):
+        """The largest over the reference episode, in normalised units."""
         self.reset()
-        reference = self.reference
-        for step in range(reference["plan_step"][plan] + 1):
-            names = [camera["name"] for camera in self.manifest["cameras"]]
-            images = {name: reference[f"image.{name}"][step] for name in names}
-            self.tick(images, reference["state"][step])
-
-        noise = (
-            reference["noise"][plan] if "noise" in reference else np.zeros(self.draws())
-        )
-        gaps = self.plan(noise) - reference["actions"][plan]
-        return float(np.abs(gaps / self.manifest["action"]["scale"]).max())
+        reference, errors = self.reference, []
+        names = [camera["name"] for camera in self.manifest["cameras"]]
+        for step, state in enumerate(reference["state"]):
+            self.tick({name: reference[f"image.{name}"][step] for name in names}, state)
+            for plan in np.flatnonzero(reference["plan_step"] == step):
+                noise = (
+                    reference["noise"][plan]
+                    if "noise" in reference
+                    else np.zeros(self.draws())
+                )
+                gaps = self.plan(noise) - reference["actions"][plan]
+                errors.append(np.abs(gaps / self.manifest["action"]["scale"]).max())
+        self.reset()
+        return float(max(errors))
 
 
 def _schedule(sampler, xp):

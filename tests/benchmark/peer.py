@@ -112,6 +112,9 @@ def pytorch_graphs(case, work, threads, compiled, precision, device):
 
 def preparer(camera, frame):
     """The same resizing library as ours, which is some ten times as fast as Pillow."""
+    if frame is None:
+        shape = (*camera["source"][::-1], 3)
+        frame = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
     if camera["size"] == camera["source"]:
         return lambda: frame
     import cykooz_resizer as resizing
@@ -136,10 +139,8 @@ def preparer(camera, frame):
 def take_turns(loop, cycles):
     manifest, reference = loop.manifest, loop.reference
     cameras = {
-        c["name"]: preparer(
-            c, reference.get(f"source.{c['name']}", reference[f"image.{c['name']}"][0])
-        )
-        for c in manifest["cameras"]
+        camera["name"]: preparer(camera, reference.get(f"source.{camera['name']}"))
+        for camera in manifest["cameras"]
     }
     timing, random = manifest["timing"], np.random.default_rng(0)
     looks = timing["execute"] // timing.get("stride", 1) if manifest["memory"] else 1
@@ -160,12 +161,6 @@ def take_turns(loop, cycles):
         seconds["plan"].append(perf_counter() - began)
         seconds["tick"] += ticks
         seconds["cycle"].append(sum(ticks) + seconds["plan"][-1])
-
-    # Long enough for a cache to grow and a bank to be summarised, which compiles more.
-    for _ in range(8 if "remember" in loop.graphs else 0):
-        loop.tick(
-            {name: take() for name, take in cameras.items()}, reference["state"][0]
-        )
 
     seconds = {"tick": [], "plan": [], "cycle": []}
     while print(flush=True) or sys.stdin.readline():
@@ -207,6 +202,7 @@ def main(work, name, runtime, precision, threads, device):
 
     with mode:
         loop = Loop(work / name / "f32", graphs, xp)
+        # This also warms up, and compiles for a cache of any length.
         error = loop.action_error()
         stages = take_turns(loop, case.cycles)
     report = {

@@ -81,7 +81,11 @@ def write_plain_int8(case, work, folder):
             del model.graph.value_info[:]
             operators = ["MatMul", "Conv"] if case.policy == "memoact" else ["MatMul"]
             quantize_dynamic(
-                model, folder / path.name, operators, weight_type=QuantType.QUInt8
+                model,
+                folder / path.name,
+                operators,
+                per_channel=True,
+                weight_type=QuantType.QUInt8,
             )
 
 

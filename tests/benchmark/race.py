@@ -142,6 +142,11 @@ def _wait_for_its_turn_to_end(contender, process):
 def race(case, work, entrants, threads, gpu):
     """Each contender's report, by contender."""
     commands = {each: _command(each, case, work, threads, gpu) for each in entrants}
+    return take_turns(case.name, commands, case.turns, work)
+
+
+def take_turns(title, commands, turns, work):
+    """Runs commands that speak as `tactus bench --turn` does. Gives each one's report."""
     environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(work / "compiled")}
     pipes = {
         "stdin": subprocess.PIPE,
@@ -153,7 +158,7 @@ def race(case, work, entrants, threads, gpu):
     with ExitStack() as stack:
         processes = {}
         for contender, command in commands.items():
-            print(f"{case.name}: starting {contender}", file=sys.stderr)
+            print(f"{title}: starting {contender}", file=sys.stderr)
             process = stack.enter_context(
                 subprocess.Popen(command, env=environment, **pipes)
             )
@@ -161,8 +166,8 @@ def race(case, work, entrants, threads, gpu):
             _wait_for_its_turn_to_end(contender, process)
             processes[contender] = process
 
-        print(f"{case.name}: {case.turns} turns each", file=sys.stderr)
-        for _ in range(case.turns):
+        print(f"{title}: {turns} turns each", file=sys.stderr)
+        for _ in range(turns):
             for contender, process in processes.items():
                 process.send_signal(signal.SIGCONT)
                 print(file=process.stdin)

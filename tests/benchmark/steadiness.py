@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from cases import EVERY
-from race import ROOT, binary, manifest, prepare, tactus
+from race import ROOT, binary, manifest, prepare, tactus, take_turns
 from targets import within
 
 sys.path.append(str(ROOT / "tests/python"))
@@ -20,33 +20,38 @@ HISTOGRAM_US = 100_000
 
 def growth(options):
     bundle = prepare(EVERY["recat-paper"], options.work, "f32") / "f32"
-    steps, last = 13, manifest(bundle)["timing"]["max_steps"]
+    turns, last = 24, manifest(bundle)["timing"]["max_steps"]
+    command = [
+        binary(),
+        "bench",
+        bundle,
+        "--backend=cpu",
+        f"--threads={options.threads}",
+    ]
+    command += ["--turn=1", "--seconds=0", "--json"]
+    commands = {
+        tick: [*command, f"--from-tick={tick}"] for tick in (10, last - turns - 1)
+    }
 
-    def stages(tick):
-        words = [
-            "--from-tick",
-            tick,
-            "--steps",
-            steps,
-            "--seconds",
-            0,
-            "--backend",
-            "cpu",
-        ]
-        return tactus("bench", bundle, "--threads", options.threads, *words)["stages"]
-
-    early, late = stages(10), stages(last - steps)
-    # The other stages do not depend on the step, and their noise would hide this one.
-    before = early["tick"]["p50_ms"]
-    after = before - early["remember"]["p50_ms"] + late["remember"]["p50_ms"]
+    reports = take_turns("growth", commands, turns, options.work).values()
+    early, late = (report["stages"]["tick"]["p50_ms"] for report in reports)
     return [
-        within(f"recat-paper tick: at step {last} against step 10", after, before, 1.1)
+        within(
+            f"recat-paper tick: up to step {last} against from step 10",
+            late,
+            early,
+            1.1,
+        )
     ]
 
 
 def contention(options):
     rows = []
-    for name, seconds in (("recat-demo", 40), ("recat-3-cameras", 20)):
+    for name, seconds in (
+        ("recat-demo", 30),
+        ("recat-3-cameras", 20),
+        ("memoact-1-camera", 40),
+    ):
         bundle = prepare(EVERY[name], options.work, "f32") / "f32"
         words = [
             "bench",
@@ -138,9 +143,10 @@ def servo(options):
 
     assert previews, "the viewer saw nothing"
     ticks = sum(outcome["ticks"] for outcome in outcomes)
+    # The loop skips no step: it catches up after an overrun, or ends with a fault.
     lost = sum(outcome["lost_ticks"] + outcome["fault"] for outcome in outcomes)
     late = sum(outcome["overruns"] for outcome in outcomes)
-    name = f"steps lost in {options.minutes:g} minutes, of those run ({late} overran)"
+    name = f"steps lost to a fault or by the recorder in {options.minutes:g} minutes ({late} overran)"
     return [
         within("servo wake-up p99: against cyclictest", ours, theirs, 1.5),
         within(name, lost, ticks, 0, "steps"),

@@ -37,7 +37,7 @@ def of_race(case, folder, reports, gpu):
         if not (theirs := best(lambda c: c.runtime != OURS and peers(c, error), stage)):
             return []
         name = f"{case.name} {stage}: {mine[0]} against {title}{theirs[0]}"
-        return [faster(name, mine[1], theirs[1], target)]
+        return [faster(name, mine[1], theirs[1], target) | {"action_error": error}]
 
     def exact(contender):
         return contender.runtime == OURS and contender.precision == "f32"
@@ -78,7 +78,7 @@ def of_race(case, folder, reports, gpu):
             rows += against(ours, "", only("eager"), 6, "plan")
 
     for contender, report in reports.items():
-        if contender.backend == "cpu":
+        if contender.runtime == OURS:
             allowed = (
                 1.3 * sum(weights(folder / contender.precision).values()) / 1e6 + 150
             )

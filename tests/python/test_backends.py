@@ -108,7 +108,7 @@ def test_bench_tries_several_splits_and_refuses_a_tick_past_the_end(lab):
 
 
 @pytest.mark.parametrize("policy", ["recat", "memoact"])
-def test_peers_loop_computes_the_reference_episodes_last_plan(policy):
+def test_peers_loop_computes_the_reference_episode(policy):
     from loop import Loop
     from peer import OnnxRuntime
 
@@ -116,7 +116,7 @@ def test_peers_loop_computes_the_reference_episodes_last_plan(policy):
     loop = Loop(
         bundle, {p.stem: OnnxRuntime(p, 1, "f32") for p in bundle.glob("*.onnx")}, np
     )
-    assert loop.action_error(plan=-1) <= 1e-4
+    assert loop.action_error() <= 1e-4
 
 
 def test_benchmark_sets_tactus_beside_its_peers(lab, monkeypatch, capfd):

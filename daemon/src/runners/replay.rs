@@ -12,7 +12,7 @@ use tactus_models::{
 };
 
 use super::stepper::{PlanJob, Stepper};
-use crate::control::End;
+use crate::control::{Action, End};
 use crate::messages::Outcome;
 use crate::recording::{Platform, Reader, RecordedTick, Response};
 
@@ -23,7 +23,7 @@ pub struct Replay {
     pub first_divergence: Option<u32>,
     /// What differed on that tick.
     pub difference: Option<String>,
-    /// For actions and commands. It is 0 on the platform that made the recording, unless that is a GPU.
+    /// The widest for any joint. It is 0 on the platform that made the recording, unless that is a GPU.
     pub tolerance: f64,
     /// Why the recording could not be followed to the episode's end.
     pub incomplete: Option<String>,
@@ -63,25 +63,44 @@ impl Recompute {
 }
 
 /// The differences that rounding explains.
-#[derive(Clone, Copy, Default)]
 struct Tolerance {
     features: f64,
-    actions: f64,
+    /// For each joint of an action.
+    actions: Vec<f64>,
 }
 
 impl Tolerance {
-    /// In reduced precision, each of the two runs may lie its bound away from f32.
-    fn elsewhere(manifest: &Manifest) -> Self {
-        let bounds = manifest
-            .reduction
-            .iter()
-            .flat_map(|reduction| &reduction.bound);
+    fn new(manifest: &Manifest, exact: bool) -> Self {
+        let alike = |tolerance: f32| vec![tolerance.into(); manifest.action.names.len()];
         Self {
-            features: manifest.feature_tolerance().into(),
-            actions: bounds.fold(FEATURE_TOLERANCE.into(), |most, bound| {
-                most.max(2.0 * bound)
-            }),
+            features: if exact {
+                0.0
+            } else {
+                manifest.feature_tolerance().into()
+            },
+            actions: match &manifest.reduction {
+                _ if exact => alike(0.0),
+                None => alike(FEATURE_TOLERANCE),
+                // Each of the two runs may lie its bound away from f32.
+                Some(reduction) => reduction.bound.iter().map(|bound| 2.0 * bound).collect(),
+            },
         }
+    }
+
+    /// The difference in the first joint that is beyond its tolerance.
+    fn exceeded(&self, ours: &[Action], recorded: &[Action]) -> Option<f64> {
+        self.actions
+            .iter()
+            .enumerate()
+            .find_map(|(joint, tolerance)| {
+                let [ours, recorded] = [ours, recorded].map(|actions| -> Vec<_> {
+                    actions
+                        .iter()
+                        .filter_map(|action| action.get(joint).copied())
+                        .collect()
+                });
+                Some(largest_difference(&ours, &recorded)).filter(|gap| gap > tolerance)
+            })
     }
 }
 
@@ -91,9 +110,10 @@ pub fn recorded_backend(file: &Path) -> Result<Option<Backend>> {
     Ok(policy.and_then(|policy| policy.platform.backend.parse().ok()))
 }
 
-fn compare(ours: &Response, recorded: &Response, tolerance: Tolerance) -> Option<String> {
-    let chunk =
-        |response: &Response| (response.arrived.as_ref()).map(|chunk| chunk.actions.concat());
+fn compare(ours: &Response, recorded: &Response, tolerance: &Tolerance) -> Option<String> {
+    let chunk = |response: &Response| {
+        (response.arrived.as_ref()).map_or(Vec::new(), |chunk| chunk.actions.clone())
+    };
     let memory = |response: &Response| response.memory.clone().unwrap_or_default();
     let banks = |response: &Response| -> Vec<_> {
         (response.consolidations.iter().cloned())
@@ -104,34 +124,26 @@ fn compare(ours: &Response, recorded: &Response, tolerance: Tolerance) -> Option
         return Some("the consolidations cover other ticks".into());
     }
 
+    let values = |ours: &[f32], recorded: &[f32]| {
+        Some(largest_difference(ours, recorded)).filter(|gap| *gap > tolerance.features)
+    };
     [
-        (
-            "the features",
-            tolerance.features,
-            largest_difference(&ours.features, &recorded.features),
-        ),
+        ("the features", values(&ours.features, &recorded.features)),
         (
             "the memory's values",
-            tolerance.features,
-            largest_difference(&memory(ours), &memory(recorded)),
+            values(&memory(ours), &memory(recorded)),
         ),
         (
             "the actions of the plan that arrived",
-            tolerance.actions,
-            largest_difference(
-                &chunk(ours).unwrap_or_default(),
-                &chunk(recorded).unwrap_or_default(),
-            ),
+            tolerance.exceeded(&chunk(ours), &chunk(recorded)),
         ),
         (
             "the joint commands",
-            tolerance.actions,
-            largest_difference(&ours.sent.concat(), &recorded.sent.concat()),
+            tolerance.exceeded(&ours.sent, &recorded.sent),
         ),
     ]
     .into_iter()
-    .find(|(_, tolerance, difference)| difference > tolerance)
-    .map(|(what, _, difference)| format!("{what} differ by {difference:.2e}"))
+    .find_map(|(what, difference)| Some(format!("{what} differ by {:.2e}", difference?)))
 }
 
 pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<Replay> {
@@ -161,16 +173,13 @@ pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<R
     };
 
     // A GPU's libraries choose their algorithms as they load.
-    let tolerance =
-        match recorded.platform == Platform::current(runtime) && !runtime.backend().is_gpu() {
-            true => Tolerance::default(),
-            false => Tolerance::elsewhere(&bundle.manifest),
-        };
+    let exact = recorded.platform == Platform::current(runtime) && !runtime.backend().is_gpu();
+    let tolerance = Tolerance::new(&bundle.manifest, exact);
     let mut report = Replay {
         ticks: 0,
         first_divergence: None,
         difference: None,
-        tolerance: tolerance.actions,
+        tolerance: tolerance.actions.iter().copied().fold(0.0, f64::max),
         incomplete: None,
         damaged: false,
         outcome: None,
@@ -197,7 +206,7 @@ pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<R
 
         report.ticks += 1;
         report.difference = match recompute.tick(&tick) {
-            Ok(ours) => compare(&ours, &tick.response, tolerance),
+            Ok(ours) => compare(&ours, &tick.response, &tolerance),
             Err(end) => Some(format!("the episode would have ended: {}", end.reason())),
         };
         if report.difference.is_some() {

@@ -13,7 +13,7 @@ from diffusers import DDPMScheduler
 from torch import nn
 
 from tactus_policy.export import DDIM, DDPM, Euler
-from tactus_policy.export.samplers import PREDICTIONS, SCHEDULES
+from tactus_policy.export.samplers import PREDICTIONS, SCHEDULES, Noise
 
 HORIZON = 16
 LONG = {"train_steps": 1000, "schedule": "scaled_linear", "betas": (0.00085, 0.012)}
@@ -112,7 +112,7 @@ def test_every_step_shows_in_an_unclipped_result(row, sampler):
         samples.append(noisy["x"].requires_grad_())
         return denoiser(**noisy, state=state_for(row, sampler))
 
-    result = sampler.sample(denoise, (1, HORIZON, 3), seed=0)
+    result = sampler.sample(denoise, Noise((1, HORIZON, 3), seed=0))
     gains = torch.autograd.grad(result.sum(), samples[1:])
 
     assert len(samples) == sampler.steps

@@ -8,10 +8,11 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from small_policies import INTERFACE, editing_manifest, example, manifest, write
+from small_policies import INTERFACE, editing_manifest, example, manifest, rehash, write
 
 from tactus_policy.cli import main
 from tactus_policy.errors import InputError
+from tactus_policy.export.session import Session
 from tactus_policy.precision.convert import convert_bundle
 
 DEMO = Path(__file__).parents[2] / "demo"
@@ -82,6 +83,39 @@ def test_demo_policy_stays_within_its_bound_and_keeps_succeeding(
     )
 
 
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_int8_gives_no_actions_for_what_is_not_a_number(reduced, bad):
+    graph = Session(reduced("recat", "int8") / "condition.onnx")
+    inputs = {name: torch.ones(shape) for name, shape in graph.shapes.items()}
+    assert graph(inputs)["reads"].isfinite().all()
+
+    inputs["m"][0, 5] = bad
+    assert graph(inputs)["reads"].isnan().all()
+
+
+def test_bundle_exported_again_keeps_its_files_and_hides_no_edit(
+    policy, refusal, rejected, tactus, tmp_path
+):
+    bundle = shutil.copytree(DEMO / "memoact-recall", tmp_path / "bundle")
+    (bundle / "LICENSE").write_text("mine")
+    rehash(bundle, "LICENSE")
+    policy("export", bundle, "--out", bundle)
+    assert (bundle / "LICENSE").read_text() == "mine"
+    assert tactus("verify", bundle)["merges"] == 3
+
+    with editing_manifest(bundle) as content:
+        content["timing"]["rate_hz"] *= 3
+    policy("export", bundle, "--out", bundle)
+    assert "timing.rate_hz" in rejected(bundle)
+
+    with editing_manifest(bundle) as content:
+        content["action"]["scale"][0] *= 2
+    assert "from the reference" in refusal("export", bundle, "--out", bundle)
+    with editing_manifest(bundle) as content:
+        del content["timing"]["horizon"]
+    assert "'horizon'" in refusal("export", bundle, "--out", bundle)
+
+
 def test_reduced_graphs_hold_reduced_weights(reduced):
     for precision, kind in (
         ("int8", onnx.TensorProto.UINT8),
@@ -134,7 +168,7 @@ def test_export_refuses_what_it_cannot_test_and_writes_nothing(
         "export", reduced("recat", "int8"), "--out", out
     )
     assert "is not a whole bundle" in refusal("export", episodes, "--out", out)
-    strict = ["--data", episodes, "--episodes", 1, "--bound-rad", 1e-5]
+    strict = ["--data", episodes, "--bound-rad", 1e-5]
     assert "joint2 by" in refusal("export", source, *int8, *strict)
     assert not list(tmp_path.iterdir())
 
@@ -147,13 +181,13 @@ def test_export_refuses_what_it_cannot_test_and_writes_nothing(
 
 
 def test_checkpoint_exports_straight_to_a_reduced_precision(
-    policy, photos, recordings, tactus, tmp_path
+    policy, photos, episodes, tactus, tmp_path
 ):
     wide = [
         "--policy",
         "memoact",
         "--preset",
-        "tiny",
+        "demo",
         "--set",
         "memory.kind=none",
         "--set",
@@ -168,12 +202,12 @@ def test_checkpoint_exports_straight_to_a_reduced_precision(
         "--precision",
         "fp16",
         "--data",
-        recordings,
+        episodes,
         "--episodes",
-        1,
+        2,
     )
 
-    assert (report["precision"], report["episodes"]) == ("fp16", 1)
+    assert (report["precision"], report["episodes"]) == ("fp16", 2)
     assert tactus("verify", tmp_path / "b")["precision"] == "fp16"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "c"]
 
@@ -200,7 +234,7 @@ def test_error_in_steps_adds_up_along_the_chunk_in_python_as_in_rust(tactus, tmp
             exact,
             rounded,
             precision="int8",
-            episodes=[example()],
+            episodes=[example()] * 2,
             bound_rad=1,
             bound_m=1,
         )

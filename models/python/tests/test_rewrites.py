@@ -1,5 +1,7 @@
 """Each rewrite against ONNX Runtime's own operator, on seeded random shapes."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx_ir
 import onnxruntime
@@ -93,7 +95,7 @@ def test_pixel_normalisation_and_layer_scale_fold_into_a_patch_embedding():
     weights = {
         "mean": np.float32([120, 110, 100]),
         "scale": np.float32([0.02, 0.01, 0.03]),
-        "w": normal(random, 256, 3, 7, 8),
+        "w": normal(random, 256, 3, 7, 8) / 13,
         "b": normal(random, 256),
         "sides": np.int64([2, 256, 6]),
         "gain": normal(random, 256),
@@ -171,3 +173,39 @@ def test_norm_and_mish_are_spelt_out():
     nodes = [node("RMSNormalization", ["x", "w"], ["y"]), node("Mish", ["x"], ["z"])]
     left = rewritten(nodes, {"x": x}, {"w": normal(random, 16)}, ["y", "z"])
     assert not {"RMSNormalization", "Mish", "Softplus"} & set(left)
+
+
+def test_padding_that_is_finite_does_not_uncover_the_future():
+    random = np.random.default_rng(0)
+    inputs = {name: normal(random, 1, 2, 4, 8) for name in "qkv"}
+    inputs["m"] = np.tile(np.float32([-1e35, -1e35, 0, 0]), (4, 1))
+    assert "Attention" not in rewritten(
+        [node("Attention", list(inputs), ["y"], is_causal=1)], inputs, {}
+    )
+
+
+def test_scalars_fold_but_large_offsets_and_shared_weights_do_not():
+    random = np.random.default_rng(0)
+    weights = {
+        "w": normal(random, 4, 4),
+        "c": np.float32(1000),
+        "half": np.float32(0.5),
+    }
+    inputs = {"x": 1000 + normal(random, 2, 4)}
+    product = [node("Sub", ["x", "c"], ["d"]), node("MatMul", ["d", "w"], ["p"])]
+    scaled = [node("Add", ["p", "half"], ["b"]), node("Mul", ["b", "half"], ["y"])]
+    left = rewritten(product + scaled, inputs, weights)
+    assert "Sub" in left and "Mul" not in left
+
+    again = [node("MatMul", ["x", "w"], ["z"])]
+    assert "Mul" in rewritten(product + scaled + again, inputs, weights, ["y", "z"])
+
+
+def test_graphs_suit_the_gpu_back_ends(bundle):
+    for folder in (bundle, *(Path(__file__).parents[2] / "demo").glob("*-*")):
+        for model in map(onnx_ir.load, folder.glob("*.onnx")):
+            assert model.opset_imports[""] == 21
+            images = [
+                v for v in model.graph.inputs if v.dtype == onnx_ir.DataType.UINT8
+            ]
+            assert all(use.node.op_type == "Cast" for v in images for use in v.uses())

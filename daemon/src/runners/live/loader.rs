@@ -21,7 +21,8 @@ pub enum Progress {
 
 enum Job {
     Load(BundleSource),
-    Free(Box<(Brain, Gaze)>),
+    /// With the load's result, to be reported afterwards.
+    Free(Box<(Brain, Gaze)>, Result<(), String>),
 }
 
 pub struct Loader {
@@ -62,10 +63,10 @@ impl Loader {
         threads.spawn("loader", Priority::Normal, move || {
             for job in queued {
                 done.try_push(match job {
-                    Job::Free(old) => {
+                    Job::Free(old, result) => {
                         let (brain, _) = *old;
                         brain.planner.close();
-                        Progress::Ended(Ok(()))
+                        Progress::Ended(result)
                     }
                     Job::Load(source) => {
                         tracing::info!("loading {source}");
@@ -91,7 +92,7 @@ impl Loader {
         self.results.drain().next()
     }
 
-    pub fn free(&self, old: Box<(Brain, Gaze)>) {
-        self.jobs.try_send(Job::Free(old)).ok();
+    pub fn free(&self, old: Box<(Brain, Gaze)>, result: Result<(), String>) {
+        self.jobs.try_send(Job::Free(old, result)).ok();
     }
 }

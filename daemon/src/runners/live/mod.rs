@@ -159,7 +159,12 @@ impl Daemon {
             .wait_for_devices()
             .map_err(anyhow::Error::msg)
             .context("the rig is not ready")?;
-        let control = threads.spawn("tick", Priority::Tick, move || control.run(&closing))?;
+        let (tell, settled) = bounded(1);
+        let control = threads.spawn("tick", Priority::Tick, move || {
+            tell.send(control.settle()).ok();
+            control.run(&closing)
+        })?;
+        settled.recv()??;
         bus::serve_operators(&zenoh, &keys, gate.clone(), requests, status).await?;
 
         Ok(Self {

@@ -43,15 +43,18 @@ def finish(
         metadata["instruction"] = instruction
     tensors = {name: tensor.contiguous() for name, tensor in reference.items()}
     (folder / REFERENCE).write_bytes(save(tensors, metadata))
+    write_manifest(folder, {"format": FORMAT, "reference": REFERENCE, **manifest})
 
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    """Adds what it says of the other files, which must all be in `folder`."""
     files = {file.name: _sha256(file) for file in sorted(folder.iterdir())}
     weights = {
         file: [weights_file(file)]
         for file in files
         if file.endswith(".onnx") and weights_file(file) in files
     }
-    whole = {"format": FORMAT, "reference": REFERENCE, **manifest}
-    whole |= {"weights": weights} if weights else {}
+    whole = manifest | ({"weights": weights} if weights else {})
     whole |= {"files": files}
     (folder / MANIFEST).write_text(tomli_w.dumps(whole), encoding="utf-8")
 

@@ -18,7 +18,8 @@ from tactus_policy.graph_files import save_graph
 from tactus_policy.operators import TRANSLATIONS
 from tactus_policy.rewrites import rewrite
 
-# The first with single operators for attention and RMS normalisation.
+# The first with single operators for attention and RMS normalisation, which `rewrite`
+# then spells out more briefly than the exporter would.
 OPSET = 23
 # Work on weights alone, up to this many values, is done at export and not on each run.
 FOLD_LIMIT = 1 << 24

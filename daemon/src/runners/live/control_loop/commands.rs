@@ -69,11 +69,15 @@ impl ControlLoop {
             None => return,
             Some(Progress::Ended(result)) => result,
             Some(Progress::Loaded(mut other)) => {
-                std::mem::swap(&mut parts.brain, &mut other.0);
-                std::mem::swap(&mut parts.senses.gaze, &mut other.1);
-                parts.brain.show_in(&mut parts.status);
-                self.settle();
-                return self.parts.loader.free(other);
+                let settled = other.0.observer.settle();
+                if settled.is_ok() {
+                    std::mem::swap(&mut parts.brain, &mut other.0);
+                    std::mem::swap(&mut parts.senses.gaze, &mut other.1);
+                    parts.brain.show_in(&mut parts.status);
+                }
+                return parts
+                    .loader
+                    .free(other, settled.map_err(|error| error.to_string()));
             }
         };
 

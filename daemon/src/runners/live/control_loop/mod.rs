@@ -24,7 +24,6 @@ use crate::control::supervisor::{State, Supervisor};
 use crate::messages::{Answer, Status};
 use crate::recording::Recorder;
 use crate::rig::Rig;
-use crate::runners::stepper::model_fault;
 use crate::tap::Source;
 
 /// The longest sleep, and the shortest, which is how often an overdue tick looks again.
@@ -103,9 +102,13 @@ impl ControlLoop {
         }
     }
 
+    /// Call it on the thread that will `run`.
+    pub fn settle(&mut self) -> tactus_models::Result<()> {
+        self.parts.brain.observer.settle()
+    }
+
     /// Runs until `closing` is set and the arms are at rest.
     pub fn run(mut self, closing: &AtomicBool) -> Recorder {
-        self.settle();
         loop {
             let now = clock::now();
             self.parts.senses.update();
@@ -135,13 +138,6 @@ impl ControlLoop {
             if !ticked {
                 self.nap();
             }
-        }
-    }
-
-    /// Makes a policy that has just come to this thread ready for its first tick.
-    fn settle(&mut self) {
-        if let Err(error) = self.parts.brain.observer.settle() {
-            self.end(&model_fault(error));
         }
     }
 

@@ -12,7 +12,7 @@ from tactus_policy.export.function import IMAGE, Tensors
 from tactus_policy.export.limits import listed, require
 from tactus_policy.export.memory import Bank, Cache, Carry, Window
 from tactus_policy.export.policy import Policy, summarisers
-from tactus_policy.export.samplers import Sampler
+from tactus_policy.export.samplers import Noise, Sampler
 
 # From a role, all that its graph may read, and words for the moment, to its outputs.
 Run = Callable[[str, Tensors, str], Tensors]
@@ -56,7 +56,11 @@ class Rollout:
         self._write(prefer or {})
 
     def plan(
-        self, features: Tensors, seed: int, sampler: Sampler | None = None
+        self,
+        features: Tensors,
+        seed: int,
+        sampler: Sampler | None = None,
+        first_draw: Tensor | None = None,
     ) -> Tensor:
         """The latest step's chunk [horizon, joints], normalised."""
         sampler = sampler or self.policy.sampler
@@ -68,7 +72,9 @@ class Rollout:
             timed = self._call("time", {"time": noisy["time"]}, at) if noisy else {}
             return self._call("denoise", noisy | known | timed, at)[sampler.output]
 
-        chunk = sampler.sample(denoise, self.policy.chunk_shape, seed)
+        chunk = sampler.sample(
+            denoise, Noise(self.policy.chunk_shape, seed, first_draw)
+        )
         return chunk[0, self.policy.past :]
 
     def _call(self, role: str, offered: Tensors, detail: str = "") -> Tensors:

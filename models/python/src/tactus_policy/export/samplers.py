@@ -19,6 +19,20 @@ Denoiser = Callable[[dict[str, Tensor]], Tensor]
 
 
 @dataclass(frozen=True)
+class Noise:
+    """A plan's draws. `first` stands in for the first, as a stored reference has it."""
+
+    shape: tuple[int, ...]
+    seed: int
+    first: Tensor | None = None
+
+    def begin(self) -> tuple[Tensor, torch.Generator]:
+        generator = _generator(self.seed)
+        x = torch.randn(self.shape, generator=generator)
+        return x if self.first is None else self.first.view_as(x), generator
+
+
+@dataclass(frozen=True)
 class Direct:
     """`denoise` gives the chunk in one run, with no `x` and no `time`."""
 
@@ -27,7 +41,7 @@ class Direct:
     steps: ClassVar[int] = 1
     draws: ClassVar[int] = 0
 
-    def sample(self, denoise: Denoiser, shape: tuple[int, ...], seed: int) -> Tensor:
+    def sample(self, denoise: Denoiser, noise: Noise) -> Tensor:
         return denoise({})
 
 
@@ -48,8 +62,8 @@ class Euler:
         whole("Euler's noise_time", self.noise_time, 0, 1)
         positive("Euler's clamp", self.clamp)
 
-    def sample(self, denoise: Denoiser, shape: tuple[int, ...], seed: int) -> Tensor:
-        x = torch.randn(shape, generator=_generator(seed))
+    def sample(self, denoise: Denoiser, noise: Noise) -> Tensor:
+        x, _ = noise.begin()
         size = (1 - 2 * self.noise_time) / self.steps
         for step in range(self.steps):
             time = torch.tensor([self.noise_time + step * size])
@@ -83,8 +97,7 @@ class _Diffusion:
         self,
         kind: Any,
         denoise: Denoiser,
-        shape: tuple[int, ...],
-        seed: int,
+        noise: Noise,
         **options: float,
     ) -> Tensor:
         scheduler = kind(
@@ -98,8 +111,7 @@ class _Diffusion:
         )
         scheduler.set_timesteps(self.steps)
 
-        generator = _generator(seed)
-        x = torch.randn(shape, generator=generator)
+        x, generator = noise.begin()
         for step in scheduler.timesteps:
             prediction = denoise({"x": x, "time": step[None].float()})
             result = scheduler.step(prediction, step, x, generator=generator, **options)
@@ -117,11 +129,11 @@ class DDPM(_Diffusion):
     def draws(self) -> int:
         return self.steps
 
-    def sample(self, denoise: Denoiser, shape: tuple[int, ...], seed: int) -> Tensor:
+    def sample(self, denoise: Denoiser, noise: Noise) -> Tensor:
         # It takes seconds to import, which other samplers need not pay.
         from diffusers import DDPMScheduler
 
-        return self._run(DDPMScheduler, denoise, shape, seed)
+        return self._run(DDPMScheduler, denoise, noise)
 
 
 @dataclass(frozen=True)
@@ -140,10 +152,10 @@ class DDIM(_Diffusion):
     def draws(self) -> int:
         return self.steps if self.eta else 1
 
-    def sample(self, denoise: Denoiser, shape: tuple[int, ...], seed: int) -> Tensor:
+    def sample(self, denoise: Denoiser, noise: Noise) -> Tensor:
         from diffusers import DDIMScheduler
 
-        return self._run(DDIMScheduler, denoise, shape, seed, eta=self.eta)
+        return self._run(DDIMScheduler, denoise, noise, eta=self.eta)
 
 
 Sampler = Direct | Euler | DDPM | DDIM

@@ -1,6 +1,8 @@
 """A bundle that was written before, opened to be run and written again."""
 
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +14,7 @@ from tactus_policy.errors import InputError
 from tactus_policy.export.example import Frames
 from tactus_policy.export.function import IMAGE, Function, Tensors
 from tactus_policy.export.language import Language
-from tactus_policy.export.limits import require
+from tactus_policy.export.limits import check_interface, require
 from tactus_policy.export.memory import Bank, Cache, Carry, Memory, Window
 from tactus_policy.export.policy import Policy, summariser_roles
 from tactus_policy.export.samplers import DDIM, DDPM, Direct, Euler
@@ -31,7 +33,7 @@ class Stored:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        try:
+        with _explained(folder):
             manifest = tomllib.loads((folder / bundle.MANIFEST).read_text("utf-8-sig"))
             require(
                 manifest["format"] == bundle.FORMAT,
@@ -41,14 +43,15 @@ class Stored:
             bundle.check_files(folder, manifest["files"])
             with safe_open(folder / manifest["reference"], "pt") as file:
                 reference = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-                return cls(
+                stored = cls(
                     folder, manifest, reference, file.metadata().get("instruction")
                 )
-        except (FileNotFoundError, ValueError, KeyError) as error:
-            raise InputError(
-                f"{folder} is not a whole bundle ({type(error).__name__}: {error}). "
-                "Give a checkpoint, or a folder that `tactus verify` accepts."
-            ) from error
+            check_interface(stored.interface)
+            require(
+                stored.frames and {*stored.files.values()} <= manifest["files"].keys(),
+                f"{folder} names a graph that is not among its files. Export it again.",
+            )
+            return stored
 
     @property
     def interface(self) -> Interface:
@@ -84,6 +87,10 @@ class Stored:
 
     def policy(self, graphs: dict[str, Session]) -> Policy:
         """With these graphs as its functions."""
+        with _explained(self.folder):
+            return self._policy(graphs)
+
+    def _policy(self, graphs: dict[str, Session]) -> Policy:
         manifest, timing = self.manifest, self.manifest["timing"]
         sampler = dict(manifest["sampler"])
         kind = SAMPLERS[sampler.pop("kind")]
@@ -106,6 +113,23 @@ class Stored:
             else None,
             functions={role: Function(role, graph) for role, graph in graphs.items()},
         )
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (
+        FileNotFoundError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+    ) as error:
+        raise InputError(
+            f"{folder} is not a whole bundle ({type(error).__name__}: {error}). "
+            "Give a checkpoint, or a folder that `tactus verify` accepts."
+        ) from error
 
 
 def _memory(entry: dict[str, Any], remember: Session) -> Memory:

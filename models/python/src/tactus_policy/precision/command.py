@@ -52,8 +52,9 @@ def read_episodes(interface: Interface, options: Namespace) -> list[Episode]:
         for folder in options.data
         for reader in _readers(folder, interface, options)
     ]
-    stride = max(1, len(readers) // options.episodes)
-    spread = sorted(range(len(readers)), key=lambda index: index % stride)
+    # The others stand in for any that cannot be used.
+    even = np.linspace(0, len(readers) - 1, min(len(readers), options.episodes))
+    spread = dict.fromkeys([*even.round().astype(int).tolist(), *range(len(readers))])
 
     episodes: list[Episode] = []
     for index in spread:
@@ -64,8 +65,9 @@ def read_episodes(interface: Interface, options: Namespace) -> list[Episode]:
         if len(episodes) == options.episodes:
             break
     require(
-        episodes or not options.data,
-        "--data holds no episode that is complete and successful. Give some that are.",
+        len(episodes) >= 2 or not options.data,
+        "the test needs at least 2 episodes that are complete and successful. Give more "
+        "with --data and --episodes.",
     )
     return episodes
 
@@ -86,12 +88,19 @@ def _checked(episode: Episode, interface: Interface) -> Episode:
     def cameras(of: Any) -> list[str]:
         return [f"{c.name} at {c.size[0]}x{c.size[1]}" for c in of.cameras]
 
+    def views(of: Any) -> list[str]:
+        """The part of the picture, which is the same at any resolution."""
+        return [
+            f"{c.name} cropped to {', '.join(f'{a / b:.0%}' for a, b in zip(c.crop, c.source * 2, strict=True))}"
+            for c in of.cameras
+        ]
+
     def joints(of: Any) -> list[str]:
         return [
             f"{n} in {u}" for n, u in zip(of.state.names, of.state.units, strict=True)
         ]
 
-    for describe in (cameras, joints, lambda of: [f"{of.rate_hz:g} Hz"]):
+    for describe in (cameras, views, joints, lambda of: [f"{of.rate_hz:g} Hz"]):
         missing = [each for each in describe(interface) if each not in describe(rig)]
         require(
             not missing,

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +29,10 @@ from tactus_policy.rewrites.editing import Array
 
 # Memory would add rounding up over an episode, and the other graphs seldom run.
 REDUCED_ROLES = ("encode", "condition", "denoise")
+OLDEST_OPSET = 18
 
 Graphs = dict[str, Session]
-
-
-@dataclass(frozen=True)
-class _Episode:
-    frames: Callable[[], Frames]
-    plans: Sequence[int] | None = None
+Episode = Example | Callable[[], Example]
 
 
 def convert_bundle(
@@ -45,7 +40,7 @@ def convert_bundle(
     destination: str | os.PathLike[str],
     *,
     precision: str = "f32",
-    episodes: Sequence[Example | Callable[[], Example]] = (),
+    episodes: Sequence[Episode] = (),
     bound_rad: float = BOUNDS["rad"],
     bound_m: float = BOUNDS["m"],
     name: str | None = None,
@@ -67,8 +62,8 @@ def convert_bundle(
         f"{source} is in reduced precision already. Give the bundle in f32.",
     )
     require(
-        precision == "f32" or episodes,
-        f"{precision} is accepted only after a test on whole episodes. Give some.",
+        precision == "f32" or len(episodes) >= 2,
+        f"{precision} is accepted only after a test on whole episodes. Give at least 2.",
     )
     require(
         precision == "f32" or source.resolve() != destination.resolve(),
@@ -78,36 +73,32 @@ def convert_bundle(
     with bundle.replacing(destination) as folder, torch.no_grad():
         graphs = _rewritten(stored, folder)
         policy = stored.policy(graphs)
-        reference = _Episode(
-            lambda: stored.frames, stored.reference["plan_step"].tolist()
-        )
+        _check_reference(stored, policy, graphs)
 
         table = {}
-        if precision == "f32":
-            _check_exact(stored, policy, graphs, reference)
-        else:
+        if precision != "f32":
             bounds = {"rad": bound_rad, "m": bound_m}
-            tests = [_Episode(partial(_frames, policy, each)) for each in episodes]
-            table = _Reduction(stored, policy, graphs, folder).make(
-                precision, tests, reference
-            )
+            table = _Reduction(stored, policy, graphs, folder).make(precision, episodes)
             table["bound"] = [
                 float(bounds[unit]) for unit in policy.interface.action.units
             ]
             _check_bound(policy, table)
 
-        written = ("format", "reference", "weights", "files")
+        written = ("weights", "files")
         manifest = {k: v for k, v in stored.manifest.items() if k not in written}
         manifest |= {"name": name} if name else {}
         manifest |= {"precision": table} if table else {}
-        bundle.finish(folder, manifest, stored.reference, stored.instruction)
+        bundle.write_manifest(folder, manifest)
     return table
 
 
 def _rewritten(stored: Stored, folder: Path) -> Graphs:
-    if "language" in stored.manifest:
-        tokenizer = stored.manifest["language"]["tokenizer"]
-        shutil.copyfile(stored.folder / tokenizer, folder / tokenizer)
+    # The reference stays as it is, so it still shows an edit of the manifest.
+    weights = [
+        name for names in stored.manifest.get("weights", {}).values() for name in names
+    ]
+    for name in stored.manifest["files"].keys() - {*stored.files.values(), *weights}:
+        shutil.copyfile(stored.folder / name, folder / name)
 
     graphs = {}
     for role, file in stored.files.items():
@@ -120,46 +111,42 @@ def _rewritten(stored: Stored, folder: Path) -> Graphs:
 
 def _load(path: Path) -> onnx_ir.Model:
     model = onnx_ir.external_data.load_to_model(onnx_ir.load(path))
+    require(
+        model.opset_imports[""] >= OLDEST_OPSET,
+        f"{path} has opset {model.opset_imports['']}, and converting needs {OLDEST_OPSET} "
+        "or newer. Export it from PyTorch again.",
+    )
     rewrite(model)
     return model
 
 
-def _frames(policy: Policy, episode: Example | Callable[[], Example]) -> Frames:
+def _frames(policy: Policy, episode: Episode) -> Frames:
     example = episode() if callable(episode) else episode
     ticks = min(len(example.state), policy.interface.max_steps)
+    require(
+        len(example.state) > policy.execute,
+        f"an episode has {ticks} ticks, which is only one plan. Give whole episodes.",
+    )
     every = Frames.take(example, policy.interface, ticks)
     images = {name: view[:: policy.stride] for name, view in every.images.items()}
     return Frames(images, every.state[:: policy.stride], {}, every.instruction)
 
 
-def _check_exact(
-    stored: Stored, policy: Policy, graphs: Graphs, reference: _Episode
-) -> None:
-    before = {
-        role: Session(stored.folder / file) for role, file in stored.files.items()
-    }
-    ours, theirs = (
-        trial.run(policy, each, stored.frames, reference.plans, _merges(stored))
-        for each in (graphs, before)
+def _check_reference(stored: Stored, policy: Policy, graphs: Graphs) -> None:
+    """Holds the rewritten graphs to PyTorch's actions, as a load will."""
+    action, theirs = policy.interface.action, stored.reference["actions"].double()
+    ours = trial.run(policy, graphs, stored.frames, trial.Script.of(stored.reference))
+    # A scale may be too small for the reference's float32 to show the tolerance.
+    sizes = theirs.abs().maximum(torch.tensor(action.offset).abs())
+    units = (2 * torch.finfo().eps / ACTION_TOLERANCE * sizes).maximum(
+        torch.tensor(action.scale)
     )
-    gap = float((ours - theirs).abs().max())
+    gap = float(((action.restore(ours.double()) - theirs) / units).abs().max())
     require(
         gap <= ACTION_TOLERANCE,
-        f"the rewritten graphs' actions are {gap:.2g} from those of {stored.folder}, and "
-        f"{ACTION_TOLERANCE:g} is allowed. Keep that bundle as it is.",
+        f"the rewritten graphs' actions are {gap:.2g} from the reference of {stored.folder}, "
+        f"and {ACTION_TOLERANCE:g} is allowed. See `tactus verify`, or export its checkpoint.",
     )
-
-
-def _merges(stored: Stored) -> trial.Merges:
-    banks = {
-        k.removeprefix("merge."): v
-        for k, v in stored.reference.items()
-        if k.startswith("merge.")
-    }
-    steps = range(len(stored.reference["state"]))
-    return [
-        {name: int(places[step]) for name, places in banks.items()} for step in steps
-    ]
 
 
 def _check_bound(policy: Policy, table: dict[str, Any]) -> None:
@@ -184,13 +171,15 @@ class _Reduction:
     graphs: Graphs
     folder: Path
 
-    def make(
-        self, kind: str, episodes: list[_Episode], reference: _Episode
-    ) -> dict[str, Any]:
+    def make(self, kind: str, episodes: Sequence[Episode]) -> dict[str, Any]:
         """Converts the graphs in the folder, and measures them."""
-        calibration = trial.Calibration()
-        calibrated = episodes[: (len(episodes) + 1) // 2] if kind == "int8" else []
-        exact = self._run("f32", episodes, reference, calibrated, calibration)
+        calibration, half_way = trial.Calibration(), (len(episodes) + 1) // 2
+        exact = torch.cat(
+            [
+                self._run("f32, calibrating", episodes[:half_way], calibration),
+                self._run("f32", episodes[half_way:]),
+            ]
+        )
 
         files = []
         for role in REDUCED_ROLES:
@@ -203,11 +192,24 @@ class _Reduction:
             f"the bundle has no product that {kind} would speed up. Keep it in f32.",
         )
 
-        reduced = self._run(kind, episodes, reference, [], calibration)
+        # Every load will hold the reference to the bound too.
+        interface, reference = self.policy.interface, self.stored.reference
+        script = trial.Script.of(reference)
+        ours = [
+            self._run(kind, episodes),
+            trial.run(self.policy, self.graphs, self.stored.frames, script),
+        ]
+        theirs = [
+            exact.double(),
+            interface.action.normalise(reference["actions"].double()),
+        ]
+        gaps = trial.targets(interface, torch.cat(ours)) - trial.targets(
+            interface, torch.cat(theirs)
+        )
         return {
             "kind": kind,
             "graphs": files,
-            "error": (reduced - exact).abs().amax((0, 1)).tolist(),
+            "error": gaps.abs().amax((0, 1)).tolist(),
             "episodes": len(episodes),
             "plans": len(exact),
         }
@@ -215,26 +217,21 @@ class _Reduction:
     def _run(
         self,
         title: str,
-        episodes: list[_Episode],
-        reference: _Episode,
-        calibrated: list[_Episode],
-        calibration: trial.Calibration,
+        episodes: Sequence[Episode],
+        calibration: trial.Calibration | None = None,
     ) -> Tensor:
-        """The targets of every plan. Those of the reference, which loads check, come last."""
+        """The chunks of every plan."""
         chunks = [
             trial.run(
                 self.policy,
                 self.graphs,
-                episode.frames(),
-                episode.plans,
-                _merges(self.stored) if episode is reference else None,
-                calibration if episode in calibrated else None,
+                _frames(self.policy, episode),
+                None,
+                calibration,
             )
-            for episode in tqdm(
-                [*episodes, reference], title, unit="episode", disable=None
-            )
+            for episode in tqdm(episodes, title, unit="episode", disable=None)
         ]
-        return trial.targets(self.policy.interface, torch.cat(chunks))
+        return torch.cat(chunks)
 
     def _convert(self, role: str, kind: str, inputs: list[Tensors]) -> bool:
         """Leaves in `graphs` what computes, on this CPU, as the converted file will."""
@@ -266,4 +263,7 @@ class _Reduction:
         if kind == "fp16":
             half.to_fp16(model)
         save_graph(model, path)
+        if kind == "fp16":
+            # What ONNX Runtime cannot load is refused now.
+            Session(path)
         return True

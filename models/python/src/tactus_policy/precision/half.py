@@ -10,6 +10,8 @@ TYPES = {"fp16": DataType.FLOAT16, "bf16": DataType.BFLOAT16}
 PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 # These stay in fp16 where what they read is.
 FOLLOWERS = ("Reshape", "Transpose", "Split", "Gelu", "Relu", "Softmax", "Add", "Mul")
+# Back ends keep these in float32: they set shapes, or take a norm's mean square.
+SPARED = ("Constant", "Resize", "Range", "Pow", "ReduceMean")
 FROM_WEIGHTS = 4096
 
 
@@ -23,16 +25,19 @@ def _is_large_product(node: Node) -> bool:
 
 
 def emulate(model: onnx_ir.Model, kind: str) -> None:
-    """Rounds every weight and result, in a graph that any CPU can still run.
+    """Rounds the inputs, weights and results, in a graph that any CPU can still run.
 
-    OpenVINO and TensorRT may compute any operator in 16 bits, so none is spared.
+    OpenVINO and TensorRT may compute nearly any operator in 16 bits.
     """
-    dtype, rounded = TYPES[kind], {}
+    dtype = TYPES[kind]
+    rounded: dict[Value | None, Value] = {}
     for node in list(model.graph):
-        if node.op_type == "Constant" or not any(map(is_float, node.outputs)):
+        if node.op_type in SPARED or not any(map(is_float, node.outputs)):
             continue
         op = Editor(node)
         for value in filter(is_float, node.inputs):
+            if value not in rounded and value.is_graph_input():
+                rounded[value] = _rounded(op, value, dtype)
             if value not in rounded and (array := constant(value)) is not None:
                 largest = min(dtype.max, np.abs(array).max(initial=0))
                 narrow = array.clip(-largest, largest).astype(dtype.numpy())
@@ -42,13 +47,15 @@ def emulate(model: onnx_ir.Model, kind: str) -> None:
         results = op.like(node, [rounded.get(value, value) for value in node.inputs])
         op.finish(
             *(
-                op("Cast", op("Cast", new, to=dtype), to=DataType.FLOAT)
-                if is_float(old)
-                else new
+                _rounded(op, new, dtype) if is_float(old) else new
                 for old, new in zip(node.outputs, results, strict=True)
             ),
             tidy=False,
         )
+
+
+def _rounded(op: Editor, value: Value, dtype: DataType) -> Value:
+    return op("Cast", op("Cast", value, to=dtype), to=DataType.FLOAT)
 
 
 def to_fp16(model: onnx_ir.Model) -> None:

@@ -16,6 +16,7 @@ from onnx_ir import Node
 from tactus_policy.rewrites.editing import Array, Editor
 from tactus_policy.rewrites.products import Linear
 
+DOMAIN, PRODUCT = "com.microsoft", "DynamicQuantizeMatMul"
 FROM_WEIGHTS = 4096
 LEVELS = 255
 # The noise that one product may add to a row of its result, as a share of that row.
@@ -73,8 +74,27 @@ def quantise(model: onnx_ir.Model, probe: Probe) -> int:
             values.add(outputs[name], generator)
     del model.graph.outputs[len(own) :]
 
-    model.opset_imports["com.microsoft"] = 1
-    return sum(_convert(node, seen[name]) for node, name in names.items())
+    model.opset_imports[DOMAIN] = 1
+    converted = sum(_convert(node, seen[name]) for node, name in names.items())
+    pass_on_nan(model.graph)
+    return converted
+
+
+def pass_on_nan(graph: onnx_ir.Graph) -> None:
+    """Quantising turns NaN and infinity into numbers, on which an arm would move.
+
+    So if any product reads one, every output becomes NaN.
+    """
+    read = [node.inputs[0] for node in graph if node.op_type == PRODUCT]
+    if not read:
+        return
+    op = Editor(graph[-1])
+    sums = [op("ReduceSum", values, keepdims=0) for values in read]
+    zero = op("Mul", op("Sum", *sums), 0.0)
+    for index, old in enumerate(list(graph.outputs)):
+        graph.outputs[index] = new = op("Add", old, zero)
+        old.name, new.name = new.name, old.name
+        new.type, new.shape = old.type, old.shape
 
 
 def _convert(node: Node, seen: _Seen) -> bool:
@@ -89,7 +109,7 @@ def _convert(node: Node, seen: _Seen) -> bool:
     weights = _rounded(product.weights * choice.divisors[:, None])
 
     def multiply(*operands: onnx_ir.Value | Array | None) -> onnx_ir.Value:
-        return op("com.microsoft::DynamicQuantizeMatMul", *operands)
+        return op(f"{DOMAIN}::{PRODUCT}", *operands)
 
     if not choice.by_row:
         bias = product.bias

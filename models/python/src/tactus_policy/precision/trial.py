@@ -2,7 +2,9 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -15,7 +17,6 @@ from tactus_policy.export.session import Session
 from tactus_policy.interface import Interface
 
 CALIBRATION_RUNS = 24
-Merges = list[dict[str, int]]
 
 
 class Calibration:
@@ -35,18 +36,41 @@ class Calibration:
             kept[place] = {name: value.clone() for name, value in inputs.items()}
 
 
+@dataclass(frozen=True)
+class Script:
+    """What a reference episode fixes: where it plans, from which noise, and what merges."""
+
+    first_draws: dict[int, Tensor | None]
+    merges: list[dict[str, int]]
+
+    @classmethod
+    def of(cls, reference: Tensors) -> Self:
+        plans = reference["plan_step"].tolist()
+        draws: list[Tensor | None] = [None] * len(plans)
+        if "noise" in reference:
+            sides = reference["noise"].shape[-2:]
+            draws = list(reference["noise"].reshape(len(plans), -1, *sides)[:, 0])
+
+        banks = {
+            name.removeprefix("merge."): places.tolist()
+            for name, places in reference.items()
+            if name.startswith("merge.")
+        }
+        steps = range(len(reference["state"]))
+        merges = [
+            {name: places[step] for name, places in banks.items()} for step in steps
+        ]
+        return cls(dict(zip(plans, draws, strict=True)), merges)
+
+
 def run(
     policy: Policy,
     graphs: Mapping[str, Session],
     frames: Frames,
-    plans: Collection[int] | None = None,
-    follow: Merges | None = None,
+    script: Script | None = None,
     calibration: Calibration | None = None,
 ) -> Tensor:
-    """The normalised chunks of the steps `plans`, or of those on which the daemon plans.
-
-    Banks `follow` the given merges, however far those are from their own choice.
-    """
+    """The normalised chunks of the script's plans, or of those that the daemon would make."""
 
     def call(role: str, offered: Tensors, when: str) -> Tensors:
         if calibration:
@@ -56,13 +80,17 @@ def run(
         return graphs[role](offered)
 
     steps = range(len(frames.state))
-    plans = steps[:: policy.execute // policy.stride] if plans is None else plans
+    plans = (
+        script.first_draws
+        if script
+        else dict.fromkeys(steps[:: policy.execute // policy.stride])
+    )
     rollout = Rollout(policy, frames, call, near_tie=torch.inf)
     chunks = []
     for step in steps:
-        rollout.advance(follow[step] if follow else None)
+        rollout.advance(script.merges[step] if script else None)
         if step in plans:
-            chunks.append(rollout.plan({}, seed=step))
+            chunks.append(rollout.plan({}, seed=step, first_draw=plans[step]))
     return torch.stack(chunks)
 
 

@@ -7,7 +7,9 @@ from tactus_policy.rewrites import convolutions, layout, portable, products
 
 # In order: each may leave work for a later one.
 RULES = (
+    portable.cast_first,
     portable.attention,
+    portable.wide_mask,
     portable.rms_norm,
     portable.mish,
     convolutions.patches,
@@ -28,6 +30,7 @@ def rewrite(model: onnx_ir.Model) -> None:
         if any(changed):
             common.RemoveUnusedNodesPass()(model)
             infer_shapes(model)
+    portable.lower_opset(model)
 
 
 def infer_shapes(model: onnx_ir.Model) -> None:

@@ -1,7 +1,7 @@
 """Reads and replaces the nodes of an ONNX graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import onnx_ir
@@ -37,7 +37,7 @@ def sole_reader(value: Value) -> Node | None:
     return next(iter(uses)).node if alone else None
 
 
-def is_float(value: Value | None) -> bool:
+def is_float(value: Value | None) -> TypeGuard[Value]:
     return value is not None and value.dtype == onnx_ir.DataType.FLOAT
 
 
@@ -74,6 +74,8 @@ class Editor:
     def value(self, given: Operand) -> Value:
         if isinstance(given, Value):
             return given
+        if isinstance(given, np.generic):
+            given = np.asarray(given)
         if not isinstance(given, np.ndarray):
             given = np.array(
                 given, np.float32 if isinstance(given, float) else np.int64

@@ -17,6 +17,8 @@ from tactus_policy.rewrites.editing import (
     sole_reader,
 )
 
+# An offset that moves into a bias cancels there, and leaves about 1e-7 of this as error.
+LARGEST_FOLDED_OFFSET = 32
 MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose")
 
 
@@ -126,12 +128,15 @@ def fold_before(node: Node) -> bool:
     # A norm's scale costs nothing, and back ends know the norm by it.
     if (before := parts[0].producer()) and before.op_type == "Div":
         return False
+    adds = source.op_type in ("Add", "Sub")
+    if adds and (np.abs(row) @ np.abs(product.weights)).max() > LARGEST_FOLDED_OFFSET:
+        return False
     reader = moves[-1] if moves else sole_reader(value)
     assert reader is not None
     reader.replace_input_with(0, parts[0])
 
     weights, bias = product.weights, product.bias
-    if source.op_type in ("Mul", "Div"):
+    if not adds:
         weights = weights * (row if source.op_type == "Mul" else 1 / row)[:, None]
     else:
         offset = (row if source.op_type == "Add" else -row).astype(np.float64) @ weights
@@ -155,5 +160,7 @@ def _as_row(values: Array, at: Value, moves: list[Node]) -> Array | None:
             if turns
             else values.reshape(sides)
         )
+    if not values.size:
+        return None
     rows = values.reshape(-1, values.shape[-1])
     return rows[0] if (rows == rows[0]).all() else None
