@@ -55,13 +55,21 @@ impl Backend {
         )))
     }
 
+    /// What runs a graph that reads a cache. The two compilers would compile it for each length.
+    pub(crate) fn for_caches(self) -> Self {
+        match self {
+            Self::Cpu | Self::Openvino => Self::Cpu,
+            Self::Cuda | Self::Tensorrt => Self::Cuda,
+        }
+    }
+
     /// ONNX Runtime's name for the provider that must run a graph's products.
-    pub(crate) fn provider(self, fixed_shapes: bool) -> &'static str {
+    pub(crate) fn provider(self) -> &'static str {
         match self {
             Self::Cpu => "CPUExecutionProvider",
             Self::Openvino => "OpenVINOExecutionProvider",
-            Self::Tensorrt if fixed_shapes => "TensorrtExecutionProvider",
-            Self::Cuda | Self::Tensorrt => "CUDAExecutionProvider",
+            Self::Tensorrt => "TensorrtExecutionProvider",
+            Self::Cuda => "CUDAExecutionProvider",
         }
     }
 
@@ -70,9 +78,8 @@ impl Backend {
         let providers = match self {
             Self::Cpu => Vec::new(),
             Self::Openvino => vec![openvino(graph)],
-            // TensorRT would build an engine again as a cache grows.
-            Self::Tensorrt if graph.fixed_shapes => vec![tensorrt(graph), cuda(false)],
-            Self::Cuda | Self::Tensorrt => vec![cuda(graph.captured)],
+            Self::Tensorrt => vec![tensorrt(graph), cuda(false)],
+            Self::Cuda => vec![cuda(graph.captured)],
         };
         (providers.into_iter())
             .map(ExecutionProviderDispatch::error_on_failure)

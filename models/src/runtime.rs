@@ -87,7 +87,13 @@ impl Runtime {
         file: &str,
         threads: Option<usize>,
     ) -> Result<Session> {
-        let (manifest, backend) = (&bundle.manifest, self.backend);
+        let manifest = &bundle.manifest;
+        let fixed_shapes = !manifest.reads_cache(file);
+        let backend = if fixed_shapes {
+            self.backend
+        } else {
+            self.backend.for_caches()
+        };
         let model = bundle.model(file)?;
         let large = model.bytes >= LARGE_FROM_BYTES;
         let threads = threads.unwrap_or_else(|| match std::thread::available_parallelism() {
@@ -97,7 +103,6 @@ impl Runtime {
 
         // TensorRT's own key leaves the weights out, so it would take another bundle's engine.
         let engine = self.engines.join(&bundle.hash).join(file);
-        let fixed_shapes = !manifest.reads_cache(file);
         let mut demands = Demands {
             threads,
             precision: manifest.precision_of(file),
@@ -116,7 +121,7 @@ impl Runtime {
             problem: reason(&error),
         };
         let session = loop {
-            let builder = self.builder(&demands, large).map_err(unusable)?;
+            let builder = self.builder(backend, &demands, large).map_err(unusable)?;
             match heap::sparingly(|| commit(builder, &model)) {
                 Err(error) if demands.captured && error.to_string().contains(NOT_CAPTURABLE) => {
                     tracing::warn!(
@@ -139,7 +144,7 @@ impl Runtime {
         })?;
         model.check_unchanged()?;
 
-        let provider = backend.provider(fixed_shapes);
+        let provider = backend.provider();
         if let Some((operator, other)) = assignment::product_elsewhere(&session, provider)? {
             let problem = format!("{file} would run {operator} on {other}; use another back end");
             return Err(Error::Backend { backend, problem });
@@ -147,7 +152,12 @@ impl Runtime {
         Ok(session)
     }
 
-    fn builder(&self, demands: &Demands<'_>, large: bool) -> ort::Result<SessionBuilder> {
+    fn builder(
+        &self,
+        backend: Backend,
+        demands: &Demands<'_>,
+        large: bool,
+    ) -> ort::Result<SessionBuilder> {
         // Workers spin between the operators of a run, but not between runs: that would take a
         // core from the other graphs.
         let mut builder = Session::builder(&self.environment)?
@@ -155,10 +165,10 @@ impl Runtime {
             .with_config_entry(assignment::SWITCH, "1")?
             // A planned layout saves a small graph time, but a large one would hold its
             // activations twice, and one that reads a cache a layout for every length.
-            .with_memory_pattern(demands.fixed_shapes && (!large || self.backend.is_gpu()))?
-            .with_execution_providers(self.backend.providers(demands))?;
+            .with_memory_pattern(demands.fixed_shapes && (!large || backend.is_gpu()))?
+            .with_execution_providers(backend.providers(demands))?;
 
-        builder = match self.backend {
+        builder = match backend {
             // It has its own threads and rewrites, and knows only the standard operators well.
             Backend::Openvino => builder
                 .with_intra_threads(1)?

@@ -28,7 +28,7 @@ CASES = {
         Case("recat-demo", "recat", **SMALL),
         Case("memoact-demo", "memoact", **SMALL),
         Case("recat-paper", "recat", "paper"),
-        Case("memoact-ddpm", "memoact", "paper", turns=4),
+        Case("memoact-ddpm", "memoact", "paper", turns=3),
         Case("memoact-ddim", "memoact", "paper", settings=DDIM),
         Case("act", "act", "paper", turns=10),
         # Nothing was tuned on these two.

@@ -83,7 +83,7 @@ def run_case(case, options, report):
     folder = options.work / case.name
     report["cases"] += targets.of_race(case, folder, reports, options.gpu)
     if not options.gpu:
-        report["ceilings"][threads] = race.ceilings(threads)
+        report["ceilings"][threads] = race.ceilings(threads, again=True)
     for contender, found in reports.items():
         floor = (
             None if options.gpu else race.floor_ms(folder, contender.precision, threads)

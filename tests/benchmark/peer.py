@@ -1,5 +1,6 @@
 """One peer, in a process of its own. It takes turns and reports as `tactus bench --turn`."""
 
+import ctypes
 import json
 import sys
 from contextlib import nullcontext
@@ -44,7 +45,12 @@ class OpenVino:
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": precision,
         }
-        model = openvino.Core().compile_model(path, "CPU", settings)
+        try:
+            model = openvino.Core().compile_model(path, "CPU", settings)
+        except RuntimeError:
+            # Its generator of fused kernels fails on some uses of Mish.
+            settings["SNIPPETS_MODE"] = "DISABLE"
+            model = openvino.Core().compile_model(path, "CPU", settings)
         self.request = model.create_infer_request()
         # OpenVINO may know a port by several names.
         graph = onnx.load(path, load_external_data=False).graph
@@ -92,6 +98,15 @@ class PyTorch:
     def __call__(self, offered):
         outputs = self.call({name: offered[name] for name in self.shapes})
         return {k: v.clone() for k, v in outputs.items()} if self.captured else outputs
+
+
+def onnx_graph(case, path, runtime, threads, precision):
+    # OpenVINO compiles for each length of ReCAT's cache, so it gets the way out that we take.
+    grows = (case.policy, path.stem) == ("recat", "remember")
+    kind = OpenVino if runtime == "openvino" and not grows else OnnxRuntime
+    return kind(
+        path, threads, "f32" if path.stem in ("instruct", "remember") else precision
+    )
 
 
 def pytorch_graphs(case, work, threads, compiled, precision, device):
@@ -189,14 +204,9 @@ def main(work, name, runtime, precision, threads, device):
             case, work, threads, compiled, precision, device
         )
     else:
-        kind = {"onnxruntime": OnnxRuntime, "openvino": OpenVino}[runtime]
+        paths = (work / name / "plain").glob("*.onnx")
         graphs = {
-            path.stem: kind(
-                path,
-                threads,
-                "f32" if path.stem in ("instruct", "remember") else precision,
-            )
-            for path in (work / name / "plain").glob("*.onnx")
+            p.stem: onnx_graph(case, p, runtime, threads, precision) for p in paths
         }
         xp, mode = np, nullcontext()
 
@@ -204,6 +214,8 @@ def main(work, name, runtime, precision, threads, device):
         loop = Loop(work / name / "f32", graphs, xp)
         # This also warms up, and compiles for a cache of any length.
         error = loop.action_error()
+        # All contenders are in memory together, so each gives back what loading left over.
+        ctypes.CDLL(None).malloc_trim(0)
         stages = take_turns(loop, case.cycles)
     report = {
         "stages": stages,

@@ -8,7 +8,6 @@ import sys
 import tomllib
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -41,12 +40,17 @@ def tactus(*words):
     )
 
 
-@cache
-def ceilings(threads):
-    command = [sys.executable, HERE / "ceilings.py", str(threads)]
-    return json.loads(
-        subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
-    )
+_best = {}
+
+
+def ceilings(threads, again=False):
+    """The best rates seen so far: a shared machine is not always at its best."""
+    if again or threads not in _best:
+        command = [sys.executable, HERE / "ceilings.py", str(threads)]
+        found = json.loads(subprocess.check_output(command))
+        before = _best.get(threads, found)
+        _best[threads] = {kind: max(rate, before[kind]) for kind, rate in found.items()}
+    return _best[threads]
 
 
 def python_for(case):
@@ -169,6 +173,10 @@ def take_turns(title, commands, turns, work):
         print(f"{title}: {turns} turns each", file=sys.stderr)
         for _ in range(turns):
             for contender, process in processes.items():
+                if process.poll() is not None:
+                    sys.exit(
+                        f"{contender} was killed; free memory, or name fewer --peers"
+                    )
                 process.send_signal(signal.SIGCONT)
                 print(file=process.stdin)
                 _wait_for_its_turn_to_end(contender, process)

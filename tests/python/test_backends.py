@@ -131,7 +131,7 @@ def test_benchmark_sets_tactus_beside_its_peers(lab, monkeypatch, capfd):
 
     monkeypatch.setenv("TACTUS", lab.binary)
     rates = {"f32": 1e11, "bf16": 1e9, "int8": 2e11, "bytes": 1e10}
-    monkeypatch.setattr(main.race, "ceilings", lambda threads: rates)
+    monkeypatch.setattr(main.race, "ceilings", lambda threads, again=False: rates)
     peers = ["--peers", "onnxruntime", "openvino"]
     main.main(["tiny", "--json", "--work", str(lab.folder), *peers])
     report = json.loads(capfd.readouterr().out)

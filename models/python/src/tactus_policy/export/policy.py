@@ -70,8 +70,7 @@ class Policy:
         reach = max(
             (kind.length for kind in kinds if isinstance(kind, Window)), default=1
         )
-        ticks = self.functions.keys() & {"encode", "remember"}
-        return reach if ticks and reach < self.execute // self.stride else None
+        return reach if reach < self.execute // self.stride else None
 
     def manifest(self) -> dict[str, Any]:
         """All of policy.toml that does not depend on the files."""

@@ -1,6 +1,7 @@
 //! `tactus bench`: times a bundle on each back end and split of threads, and names the best.
 
-use std::collections::BTreeMap;
+mod trial;
+
 use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -8,25 +9,18 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tactus_models::{Backend, Bundle, Manifest, Precision, Threads};
+use tactus_models::{Backend, Bundle, Manifest, Threads};
 
+use self::trial::{Split, Trial, summaries};
 use super::inspect::load;
 use super::output::{Output, progress};
 use crate::control::budget::{Cadence, Measured, choose_delay};
 use crate::onnx_runtime;
-use crate::runners::measure::{Planning, Stages, measure, rehearse};
-use crate::timings::Summary;
+use crate::runners::measure::{Planning, measure, rehearse};
 
-/// An earlier set-up is a plainer one, and stays the best unless another takes less than this
-/// share of its time.
-const CLEARLY_FASTER: f64 = 0.9;
 const MOST_THREADS_TRIED: usize = 16;
 const BACK_TO_BACK_S: f64 = 2.0;
-const STAGES: [&str; 7] = [
-    "instruct", "prepare", "encode", "remember", "tick", "plan", "cycle",
-];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,78 +55,6 @@ pub struct Args {
     /// and then after every so many, print an empty line and wait for one. End with the input
     #[arg(long, value_name = "TICKS", requires_all = ["backend", "threads"], conflicts_with = "steps")]
     turn: Option<NonZeroU32>,
-}
-
-/// Threads for the tick and for the planner; with none, the size of each graph decides.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Split(Option<[usize; 2]>);
-
-/// What one set-up gave.
-#[derive(Serialize, Deserialize)]
-struct Trial {
-    name: String,
-    precision: Precision,
-    backend: Backend,
-    threads: Split,
-    /// Of loading and verifying.
-    load_s: f64,
-    action_error: f32,
-    steps: u64,
-    stages: BTreeMap<String, Summary>,
-    /// At the bundle's rate.
-    paced: BTreeMap<String, Summary>,
-    /// A tick and a plan at the p90, which the daemon goes by.
-    latency_ms: f64,
-    /// Why the daemon would refuse it.
-    refusal: Option<String>,
-    peak_memory_bytes: Option<u64>,
-}
-
-impl std::str::FromStr for Split {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text == "auto" {
-            return Ok(Self(None));
-        }
-        let count = |text: &str| {
-            text.trim()
-                .parse()
-                .ok()
-                .filter(|count| (1..=256).contains(count))
-        };
-        let (tick, planner) = text.split_once(',').unwrap_or((text, text));
-        let counts = count(tick).zip(count(planner));
-        (counts.map(|counts| Self(Some(counts.into()))))
-            .ok_or("give `auto`, or one or two numbers from 1 to 256, such as 3,1")
-    }
-}
-
-impl std::fmt::Display for Split {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.0 {
-            Some([tick, planner]) => formatter.pad(&format!("{tick},{planner}")),
-            None => formatter.pad("auto"),
-        }
-    }
-}
-
-fn summaries(stages: &Stages) -> BTreeMap<String, Summary> {
-    let Stages {
-        instruct,
-        prepare,
-        encode,
-        remember,
-        tick,
-        plan,
-        cycle,
-    } = stages;
-    (STAGES
-        .into_iter()
-        .zip([instruct, prepare, encode, remember, tick, plan, cycle]))
-    .filter(|(_, timings)| timings.count() > 0)
-    .map(|(name, timings)| (name.into(), timings.summary()))
-    .collect()
 }
 
 fn peak_memory() -> Option<u64> {
@@ -256,82 +178,6 @@ impl Args {
             Some(error) => Err(anyhow!("{error}")),
             None => Ok(serde_json::from_value(report)?),
         }
-    }
-}
-
-impl Trial {
-    fn beats(&self, earlier: &Self) -> bool {
-        match (&self.refusal, &earlier.refusal) {
-            (None, Some(_)) => true,
-            (Some(_), None) => false,
-            _ => self.latency_ms < CLEARLY_FASTER * earlier.latency_ms,
-        }
-    }
-
-    fn line(&self) -> String {
-        let times = if self.paced.is_empty() {
-            &self.stages
-        } else {
-            &self.paced
-        };
-        let [tick, plan] = ["tick", "plan"].map(|stage| times[stage]);
-        format!(
-            "tick {:.2} ms (p99 {:.2}), plan {:.2} ms (p99 {:.2}){}",
-            tick.p50_ms,
-            tick.p99_ms,
-            plan.p50_ms,
-            plan.p99_ms,
-            self.refusal.as_ref().map_or("", |_| ", too slow")
-        )
-    }
-
-    fn config(&self) -> String {
-        let threads = (self.threads.0)
-            .map(|[tick, planner]| format!("\ntick_threads = {tick}\nplanner_threads = {planner}"));
-        format!(
-            "backend = \"{}\"{}",
-            self.backend,
-            threads.unwrap_or_default()
-        )
-    }
-
-    fn text(&self, period: f64) -> String {
-        let mut lines = vec![format!(
-            "{} in {}, on {} with threads {}; the period is {:.1} ms",
-            self.name,
-            self.precision,
-            self.backend,
-            self.threads,
-            period * 1e3
-        )];
-        for (title, times) in [
-            ("back to back, ms", &self.stages),
-            ("at its rate, ms", &self.paced),
-        ] {
-            if !times.is_empty() {
-                lines.push(format!(
-                    "\n{title:16}{:>11}{:>11}{:>11}",
-                    "p50", "p99", "worst"
-                ));
-            }
-            lines.extend(STAGES.iter().filter_map(|name| {
-                let Summary {
-                    p50_ms,
-                    p99_ms,
-                    worst_ms,
-                } = times.get(*name)?;
-                Some(format!(
-                    "{name:16}{p50_ms:11.3}{p99_ms:11.3}{worst_ms:11.3}"
-                ))
-            }));
-        }
-        lines.extend(
-            self.refusal
-                .iter()
-                .map(|why| format!("\nThe daemon would refuse it: {why}")),
-        );
-        lines.push(format!("\nIn the rig's [policy]:\n{}", self.config()));
-        lines.join("\n")
     }
 }
 
