@@ -175,12 +175,23 @@ impl Runtime {
                 .with_optimization_level(GraphOptimizationLevel::Disable)?,
             _ => builder.with_intra_threads(demands.threads)?,
         };
-        if demands.precision == Precision::Int8 {
-            // Without VNNI, products of unsigned and signed bytes can saturate.
+        if demands.precision == Precision::Int8 && signed_bytes_saturate() {
+            // It makes the weights unsigned, which with VNNI would take over twice as long.
             builder = builder.with_precise_qmm()?;
         }
         Ok(builder)
     }
+}
+
+/// In ONNX Runtime's products on x86-64, unless its widest instructions have VNNI.
+fn signed_bytes_saturate() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return match is_x86_feature_detected!("avx512bw") {
+        true => !is_x86_feature_detected!("avx512vnni"),
+        false => !is_x86_feature_detected!("avxvnni"),
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn commit(mut builder: SessionBuilder, model: &Model<'_>) -> ort::Result<Session> {

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -12,6 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 # A product as in a vision transformer, and weights that no cache holds.
 ROWS, INPUTS, OUTPUTS = 512, 768, 3072
 STREAMED = (16384, 8192)
+# Signed weights are the faster, but without VNNI their products saturate.
+BYTES = np.int8 if "vnni" in Path("/proc/cpuinfo").read_text() else np.uint8
 
 
 def rate(work, amount):
@@ -28,10 +31,10 @@ def packed_product(threads, weights, rows):
     """ONNX Runtime's, of float32 rows with float32 or 8-bit weights."""
     held = [numpy_helper.from_array(weights, "w")]
     node = helper.make_node("MatMul", ["x", "w"], ["y"])
-    if weights.dtype == np.uint8:
+    if weights.dtype == BYTES:
         held += [
             numpy_helper.from_array(np.float32(1), "s"),
-            numpy_helper.from_array(np.uint8(128), "z"),
+            numpy_helper.from_array(BYTES(0), "z"),
         ]
         node = helper.make_node(
             "DynamicQuantizeMatMul", list("xwsz"), ["y"], domain="com.microsoft"
@@ -73,7 +76,7 @@ def main(threads):
     found = {
         "f32": max(pytorch(torch.float32), packed(np.float32)),
         "bf16": pytorch(torch.bfloat16),
-        "int8": packed(np.uint8),
+        "int8": packed(BYTES),
         "bytes": max(rate(stream, large.nbytes) for stream in streams),
     }
     print(json.dumps(found))

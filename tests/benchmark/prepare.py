@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import models
+import numpy as np
 import torch
 from cases import EVERY
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -72,6 +73,7 @@ def write_plain(case, work, folder):
 def write_plain_int8(case, work, folder):
     """ONNX Runtime's own dynamic quantisation, of the graphs that we reduce too."""
     import onnx
+    from ceilings import BYTES
     from onnxruntime.quantization import QuantType, quantize_dynamic
 
     folder.mkdir(exist_ok=True)
@@ -85,7 +87,7 @@ def write_plain_int8(case, work, folder):
                 folder / path.name,
                 operators,
                 per_channel=True,
-                weight_type=QuantType.QUInt8,
+                weight_type=QuantType.QInt8 if BYTES is np.int8 else QuantType.QUInt8,
             )
 
 

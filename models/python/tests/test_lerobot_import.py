@@ -96,6 +96,7 @@ def test_act_is_one_graph_on_the_planners_side(act, act_import):
         "execute": 4,
         "max_steps": 900,
         "measures_time": False,
+        "looks": 1,
     }
     assert found["action"]["units"] == ["rad"] * 7 + ["m"]
     assert [(camera["name"], camera["size"]) for camera in found["cameras"]] == [

@@ -118,7 +118,7 @@ def test_bundle_exported_again_keeps_its_files_and_hides_no_edit(
 
 def test_reduced_graphs_hold_reduced_weights(reduced):
     for precision, kind in (
-        ("int8", onnx.TensorProto.UINT8),
+        ("int8", onnx.TensorProto.INT8),
         ("fp16", onnx.TensorProto.FLOAT16),
     ):
         weights = onnx.load(

@@ -21,6 +21,8 @@ class Session:
         options.intra_op_num_threads = torch.get_num_threads()
         # PyTorch runs between the calls, and needs the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Without VNNI, products with signed bytes would saturate.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         options.log_severity_level = 4
 
         self._role = path.stem

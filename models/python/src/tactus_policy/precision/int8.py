@@ -123,11 +123,11 @@ def _convert(node: Node, seen: _Seen) -> bool:
 
 
 def _rounded(weights: Array) -> tuple[Array, Array, Array]:
-    """Unsigned, since products with signed bytes saturate on processors without VNNI."""
+    """Signed, since ONNX Runtime multiplies only those with VNNI."""
     step = _step(weights, weights, 0)
     zero = np.rint(-weights.min(0, initial=0) / step)
     levels = np.clip(np.rint(weights / step) + zero, 0, LEVELS)
-    return levels.astype(np.uint8), step, zero.astype(np.uint8)
+    return (levels - 128).astype(np.int8), step, (zero - 128).astype(np.int8)
 
 
 def _step(lowest: Array, highest: Array, axis: int | None = None) -> Array:
