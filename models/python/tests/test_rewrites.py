@@ -90,7 +90,7 @@ def test_other_convolutions_stay(other):
     assert rewritten(nodes, {"x": normal(random, 1, 192, 9)}, weights) == ["Conv"]
 
 
-def test_pixel_normalisation_and_layer_scale_fold_into_a_patch_embedding():
+def test_pixel_and_layer_scales_fold_into_a_patch_embedding():
     random = np.random.default_rng(0)
     weights = {
         "mean": np.float32([120, 110, 100]),
@@ -113,7 +113,8 @@ def test_pixel_normalisation_and_layer_scale_fold_into_a_patch_embedding():
         node("Mul", ["gain", "mixed"], ["y"]),
     ]
     image = random.integers(0, 256, (2, 14, 24, 3), np.uint8)
-    assert not {"Conv", "Sub", "Mul"} & set(rewritten(nodes, {"image": image}, weights))
+    left = set(rewritten(nodes, {"image": image}, weights))
+    assert left & {"Conv", "Sub", "Mul"} == {"Sub"}
 
 
 def test_random_chains_of_scales_moves_and_products_keep_their_values():
@@ -184,7 +185,7 @@ def test_padding_that_is_finite_does_not_uncover_the_future():
     )
 
 
-def test_scalars_fold_but_large_offsets_and_shared_weights_do_not():
+def test_scalars_fold_but_offsets_and_shared_weights_do_not():
     random = np.random.default_rng(0)
     weights = {
         "w": normal(random, 4, 4),

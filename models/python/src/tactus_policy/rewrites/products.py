@@ -1,4 +1,4 @@
-"""Products with fixed weights, and the scales and offsets that fold into them."""
+"""Products with fixed weights, and the scales that fold into them."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,8 +17,6 @@ from tactus_policy.rewrites.editing import (
     sole_reader,
 )
 
-# An offset that moves into a bias cancels there, and leaves about 1e-7 of this as error.
-LARGEST_FOLDED_OFFSET = 32
 MOVES = ("Reshape", "Squeeze", "Unsqueeze", "Transpose")
 
 
@@ -75,8 +73,8 @@ class Linear:
 
 
 def _with_constant(node: Node) -> tuple[Value, Array] | None:
-    """The operands of x + c, c + x, x * c, c * x, x - c or x / c."""
-    if node.op_type not in ("Add", "Mul", "Sub", "Div"):
+    """The operands of x + c, c + x, x * c, c * x or x / c."""
+    if node.op_type not in ("Add", "Mul", "Div"):
         return None
     first, second = node.inputs
     if node.op_type in ("Add", "Mul") and constant(second) is None:
@@ -106,9 +104,10 @@ def fold_after(node: Node) -> bool:
 
 
 def fold_before(node: Node) -> bool:
-    """A scale or an offset that is the same for every row, such as pixel normalisation.
+    """A scale that is the same for every row, such as that of pixel normalisation.
 
-    It may lie before reshapes and transposes.
+    It may lie before reshapes and transposes. An offset stays: it would cancel in the bias,
+    and the mean of pixels alone makes a vision transformer's rounding five times as large.
     """
     product = Linear.ending_at(node)
     if not product or not product.owns_weights:
@@ -122,30 +121,21 @@ def fold_before(node: Node) -> bool:
     else:
         return False
 
-    parts = _with_constant(source)
+    parts = _with_constant(source) if source.op_type != "Add" else None
     if not parts or (row := _as_row(parts[1], value, moves[::-1])) is None:
         return False
     # A norm's scale costs nothing, and back ends know the norm by it.
     if (before := parts[0].producer()) and before.op_type == "Div":
         return False
-    adds = source.op_type in ("Add", "Sub")
-    if adds and (np.abs(row) @ np.abs(product.weights)).max() > LARGEST_FOLDED_OFFSET:
-        return False
     reader = moves[-1] if moves else sole_reader(value)
     assert reader is not None
     reader.replace_input_with(0, parts[0])
 
-    weights, bias = product.weights, product.bias
-    if not adds:
-        weights = weights * (row if source.op_type == "Mul" else 1 / row)[:, None]
-    else:
-        offset = (row if source.op_type == "Add" else -row).astype(np.float64) @ weights
-        bias = (offset if bias is None else offset + bias).astype(np.float32)
-
+    weights = product.weights * (row if source.op_type == "Mul" else 1 / row)[:, None]
     op = Editor(node)
     op.discard(source)
     x = product.x if moves else parts[0]
-    return Linear(x, weights, bias, True).write(op)
+    return Linear(x, weights, product.bias, True).write(op)
 
 
 def _as_row(values: Array, at: Value, moves: list[Node]) -> Array | None:
