@@ -79,10 +79,10 @@ def contenders(case, threads, gpu):
         return ours + [Contender(r, p) for r in PYTORCH for p in ("f32", "bf16")]
 
     peers = (*PYTORCH, "onnxruntime", "openvino")
-    found = [Contender(OURS, "f32", "cpu"), *(Contender(peer, "f32") for peer in peers)]
+    found = [Contender(OURS, "f32", backend) for backend in ("cpu", "openvino")]
+    found += [Contender(peer, "f32") for peer in peers]
     if case.size == "paper":
-        found += [Contender(OURS, "f32", "openvino"), Contender(OURS, "int8", "cpu")]
-        found.append(Contender("onnxruntime", "int8"))
+        found += [Contender(OURS, "int8", "cpu"), Contender("onnxruntime", "int8")]
     # Without the instructions for it, bf16 is slower than f32 by far.
     if ceilings(threads)["bf16"] > ceilings(threads)["f32"]:
         found += [Contender(peer, "bf16") for peer in (*PYTORCH, "openvino")]

@@ -145,6 +145,7 @@ def test_benchmark_sets_tactus_beside_its_peers(lab, monkeypatch, capfd):
         assert runs[name]["stages"]["cycle"]["p50_ms"] > 0
 
     speed = report["cases"][0]
-    assert speed["ours"] == runs["tactus cpu f32"]["stages"]["cycle"]["p50_ms"]
+    ours = [runs[f"tactus {backend} f32"] for backend in ("cpu", "openvino")]
+    assert speed["ours"] == min(run["stages"]["cycle"]["p50_ms"] for run in ours)
     assert (speed["ratio"], speed["target"]) == (speed["peer"] / speed["ours"], 2)
     assert speed["met"] == (speed["ratio"] >= 2)
