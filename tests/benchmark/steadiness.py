@@ -77,7 +77,7 @@ def contention(options):
 
 def memory(options):
     """Resident memory after the first tenth of 100,000 ticks, and at their end."""
-    command = [binary(), "eval", "--episodes", "550", "--json"]
+    command = [binary(), "eval", "--episodes", "600", "--json"]
     with (
         tempfile.TemporaryFile() as output,
         subprocess.Popen(command, stdout=output) as process,
