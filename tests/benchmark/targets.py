@@ -3,6 +3,8 @@
 from race import OURS, PYTORCH, Contender, manifest, weights
 
 F32_ERROR = 1e-4
+# A peer with up to this many times our error counts as equally accurate.
+EQUAL_ERROR = 1.1
 
 
 def faster(case, ours, peer, target, unit="ms"):
@@ -52,7 +54,7 @@ def of_race(case, folder, reports, gpu):
         return contender.runtime in PYTORCH
 
     def as_accurate(contender, error):
-        return reports[contender]["action_error"] <= max(error, F32_ERROR)
+        return reports[contender]["action_error"] <= max(EQUAL_ERROR * error, F32_ERROR)
 
     if gpu:
         return against(lambda c: c.runtime == OURS, "the best PyTorch, ", pytorch, 2)

@@ -51,8 +51,8 @@ pub struct Args {
     #[arg(long)]
     planner: Option<Planning>,
 
-    /// Take turns with another program, so that both meet the same machine: after the first tick
-    /// and then after every so many, print an empty line and wait for one. End with the input
+    /// Take turns with another program, so that both meet the same machine: print an empty line
+    /// and wait for one before each run of so many ticks (the first has one more). End with the input
     #[arg(long, value_name = "TICKS", requires_all = ["backend", "threads"], conflicts_with = "steps")]
     turn: Option<NonZeroU32>,
 }
@@ -116,7 +116,12 @@ impl Args {
         let briefly = lasting(BACK_TO_BACK_S);
         let stages = measure(&mut policy, &manifest, self.from_tick, |tick| {
             match (self.turn, self.steps) {
-                (Some(turn), _) => tick == 0 || (tick - 1) % turn != 0 || wait_for_turn(),
+                // A report needs one tick, also if the input has ended.
+                (Some(_), _) if tick == 0 => {
+                    wait_for_turn();
+                    true
+                }
+                (Some(turn), _) => tick == 1 || (tick - 1) % turn != 0 || wait_for_turn(),
                 (None, Some(steps)) => tick < steps,
                 (None, None) => briefly(tick),
             }
