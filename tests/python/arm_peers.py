@@ -1,9 +1,11 @@
 """franka-sim and the Realman stand-in, each with the example rig's table for its arm."""
 
+import contextlib
 import json
 import math
 import os
 import subprocess
+from pathlib import Path
 
 from conftest import REPOSITORY
 
@@ -39,6 +41,10 @@ class Franka(Peer):
         # Its ports are fixed, so each process takes a loopback address of its own.
         pid = os.getpid()
         self.start("franka", f"127.200.{pid >> 7 & 127}.{(pid & 127) + 1}")
+        # A robot never waits for a core, and the daemon gives it under half a second.
+        with contextlib.suppress(PermissionError):
+            for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+                os.sched_setscheduler(int(thread.name), os.SCHED_RR, os.sched_param(1))
         # The simulated task is on the table itself.
         self.table = self.table.replace("0.02]", "0.005]")
 

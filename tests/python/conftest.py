@@ -99,7 +99,7 @@ class Lab:
         return status
 
     def wait_for(self, wanted):
-        return until(lambda: wanted(status := self.status()) and status)
+        return until(lambda: wanted(status := self.status()) and status, self.status)
 
     def carry_out(self, command, payload=None):
         """Sends a command, and returns the status once the robot is idle or in fault."""
@@ -130,10 +130,10 @@ class Lab:
         self.session = self.daemon = None
 
 
-def until(condition):
+def until(condition, explain=str):
     deadline = time.monotonic() + 60
     while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
+        assert time.monotonic() < deadline, f"gave up waiting: {explain()}"
         time.sleep(0.02)
     return result
 
