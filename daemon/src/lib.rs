@@ -13,3 +13,4 @@ pub mod rig;
 pub mod runners;
 pub mod tap;
 pub mod timings;
+pub mod verified;

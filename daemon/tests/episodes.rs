@@ -10,7 +10,7 @@ use tactus::rig::Rig;
 use tactus::runners::lockstep::World;
 use tactus::runners::stepper::{Stepper, policy_header};
 use tactus_drivers::sim::Task;
-use tactus_models::{Backend, Bundle, Policy, Runtime, Threads};
+use tactus_models::{Backend, Bundle, Extent, Policy, Runtime, Threads};
 
 const PACING: Pacing = Pacing {
     cadence: Cadence::Beat,
@@ -34,7 +34,7 @@ impl Process {
         let bundle = Bundle::built_in(name).unwrap();
         let rig = Rig::new(Config::simulator_for(Task::Recall, &bundle)).unwrap();
         Self {
-            policy: Policy::load(&RUNTIME, &bundle, Threads::default()).unwrap(),
+            policy: Policy::load(&RUNTIME, &bundle, Threads::default(), Extent::Whole).unwrap(),
             header: policy_header(&rig, &bundle, &RUNTIME, None, PACING, true).unwrap(),
             rig,
             bundle,

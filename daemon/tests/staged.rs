@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tactus_models::{Backend, Bundle, Policy, Threads, Transfer, noise};
+use tactus_models::{Backend, Bundle, Extent, Policy, Threads, Transfer, noise};
 
 /// Counts the bytes that it copies.
 #[derive(Default)]
@@ -57,8 +57,9 @@ fn staged_buffers_give_the_hosts_results_and_copy_no_more_as_memory_grows() {
 
     for name in ["recat-recall", "memoact-recall"] {
         let bundle = Bundle::built_in(name).unwrap();
-        let [mut theirs, mut ours] = [&host, &staged]
-            .map(|runtime| Policy::load(runtime, &bundle, Threads::default()).unwrap());
+        let [mut theirs, mut ours] = [&host, &staged].map(|runtime| {
+            Policy::load(runtime, &bundle, Threads::default(), Extent::Whole).unwrap()
+        });
 
         for _episode in 0..2 {
             ours.observer.settle().unwrap();

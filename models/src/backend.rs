@@ -37,21 +37,27 @@ impl Backend {
         matches!(self, Self::Cuda | Self::Tensorrt)
     }
 
-    /// Refuses a precision that this back end has no operators for.
-    pub fn check(self, precision: Precision) -> Result<()> {
+    pub(crate) fn list(backends: &[Self]) -> String {
+        let names: Vec<_> = backends.iter().map(|name| format!("`{name}`")).collect();
+        names.join(" or ")
+    }
+
+    /// Refuses a precision that this back end has no operators for, or would not compute in.
+    pub(crate) fn check(self, precision: Precision) -> Result<()> {
         let able: &[_] = match precision {
-            Precision::F32 | Precision::Fp16 => return Ok(()),
+            Precision::F32 | Precision::Fp16 => &Self::ALL,
             Precision::Bf16 => &[Self::Openvino, Self::Tensorrt],
             Precision::Int8 => &[Self::Cpu],
         };
-        if able.contains(&self) {
+        let problem = if !able.contains(&self) {
+            format!("use {}, or export another precision", Self::list(able))
+        } else if self == Self::Openvino && !cpu_computes_in(precision) {
+            format!("this CPU has no {precision} arithmetic, so use the bundle in f32 or int8")
+        } else {
             return Ok(());
-        }
-        let able: Vec<_> = able.iter().map(|backend| format!("`{backend}`")).collect();
+        };
         Err(Error::Input(format!(
-            "the back end `{self}` cannot run a bundle in {precision}; use {}, or export another \
-             precision",
-            able.join(" or ")
+            "the back end `{self}` cannot run a bundle in {precision}; {problem}"
         )))
     }
 
@@ -84,6 +90,17 @@ impl Backend {
         (providers.into_iter())
             .map(ExecutionProviderDispatch::error_on_failure)
             .collect()
+    }
+}
+
+/// Without the instructions, OpenVINO would compute in f32 and not say so.
+fn cpu_computes_in(precision: Precision) -> bool {
+    match precision {
+        #[cfg(target_arch = "x86_64")]
+        Precision::Bf16 => is_x86_feature_detected!("avx512bf16"),
+        #[cfg(target_arch = "x86_64")]
+        Precision::Fp16 => is_x86_feature_detected!("avx512fp16"),
+        other => other == Precision::F32,
     }
 }
 

@@ -39,4 +39,4 @@ pub use policy::{Policy, Threads};
 pub use precision::{ACTION_TOLERANCE, FEATURE_TOLERANCE, Precision, Reduction};
 pub use runtime::Runtime;
 pub use transfer::Transfer;
-pub use verify::{Parity, largest_difference};
+pub use verify::{Extent, Parity, largest_difference};

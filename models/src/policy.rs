@@ -2,8 +2,9 @@
 
 use crate::graph::Graph;
 use crate::language::Language;
-use crate::verify::{Parity, verify};
-use crate::{Bundle, Observer, Planner, Result, Runtime};
+use crate::reference::Reference;
+use crate::verify::{Extent, Parity, try_episode, verify};
+use crate::{Bundle, Manifest, Observer, Planner, Result, Runtime};
 
 /// ONNX Runtime threads for each half of a policy. Unset, the size of each graph decides.
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,8 +23,13 @@ pub struct Policy {
 impl Policy {
     /// Replaying the reference episode also warms every graph up. Memory is empty afterwards, and
     /// the instruction is the reference's until an episode begins.
-    pub fn load(runtime: &Runtime, bundle: &Bundle, threads: Threads) -> Result<Self> {
-        runtime.backend().check(bundle.manifest.precision())?;
+    pub fn load(
+        runtime: &Runtime,
+        bundle: &Bundle,
+        threads: Threads,
+        extent: Extent,
+    ) -> Result<Self> {
+        bundle.manifest.check_backend(runtime.backend())?;
         bundle.check_room()?;
         let manifest = &bundle.manifest;
         let graphs = &manifest.graphs;
@@ -45,7 +51,7 @@ impl Policy {
             load(&graphs.denoise, threads.planner)?,
         )?;
 
-        let parity = verify(bundle, &mut observer, &mut planner)?;
+        let parity = verify(bundle, (&mut observer, &mut planner), extent)?;
         observer.reset();
 
         Ok(Self {
@@ -53,5 +59,14 @@ impl Policy {
             planner,
             parity,
         })
+    }
+
+    /// Adds to `parity` an episode of observations, noise and actions, in the reference's format.
+    pub fn try_episode(&mut self, manifest: &Manifest, file: &str, bytes: &[u8]) -> Result<()> {
+        try_episode(
+            (&Reference::new(file, bytes)?, manifest),
+            (&mut self.observer, &mut self.planner),
+            &mut self.parity,
+        )
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::require;
-use crate::{Manifest, Result};
+use crate::{Backend, Error, Manifest, Result};
 
 /// The largest difference allowed in an action in f32, in normalised units.
 pub const ACTION_TOLERANCE: f32 = 1e-4;
@@ -27,6 +27,8 @@ pub struct Reduction {
     pub kind: Precision,
     /// The files that compute in it. All others stay in f32.
     pub graphs: Vec<String>,
+    /// Where the export tested it. Each back end rounds in its own way.
+    pub backends: Vec<Backend>,
     /// For each action's joint, in its unit: how far a target may lie from f32's.
     pub bound: Vec<f64>,
     /// The same, as the export measured it over this many episodes and plans.
@@ -60,6 +62,21 @@ impl Reduction {
 }
 
 impl Manifest {
+    /// A reduced precision runs only where it was tested.
+    pub fn check_backend(&self, backend: Backend) -> Result<()> {
+        backend.check(self.precision())?;
+        match &self.reduction {
+            Some(Reduction { kind, backends, .. }) if !backends.contains(&backend) => {
+                Err(Error::Input(format!(
+                    "its error in {kind} was measured on {}, and may be larger on `{backend}`; \
+                     choose that back end, or export it again with `--backend {backend}`",
+                    Backend::list(backends)
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn precision(&self) -> Precision {
         (self.reduction.as_ref()).map_or(Precision::F32, |reduction| reduction.kind)
     }

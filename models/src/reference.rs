@@ -40,12 +40,21 @@ impl<'a> Reference<'a> {
     }
 
     /// A tensor's bytes, and its number of rows.
-    pub fn bytes(&self, name: &str, dtype: Dtype) -> Result<(&[u8], usize)> {
+    fn bytes(&self, name: &str, dtype: Dtype) -> Result<(&[u8], usize)> {
         let tensor = (self.tensors.tensor(name)).map_err(|_| self.invalid(name, "is missing"))?;
         match tensor.shape().first() {
             Some(&rows) if rows > 0 && tensor.dtype() == dtype => Ok((tensor.data(), rows)),
             _ => Err(self.invalid(name, &format!("must be {dtype} with at least one row"))),
         }
+    }
+
+    pub fn steps(&self) -> Result<usize> {
+        Ok(self.bytes("state", Dtype::F32)?.1)
+    }
+
+    /// The step of each plan, in little-endian bytes.
+    pub fn plan_steps(&self) -> Result<&[[u8; 8]]> {
+        Ok(self.bytes("plan_step", Dtype::I64)?.0.as_chunks().0)
     }
 
     fn row(&self, name: &str, dtype: Dtype, index: usize) -> Result<&[u8]> {

@@ -1,6 +1,5 @@
 //! Replays a bundle's reference episode and compares every step with what PyTorch computed.
 
-use safetensors::Dtype;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -11,6 +10,14 @@ use crate::{
 
 /// The largest difference allowed in a prepared pixel, in grey levels.
 const IMAGE_TOLERANCE: f32 = 1.0;
+
+/// How much of the reference episode a load replays.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Extent {
+    Whole,
+    /// Enough to warm the graphs up, for a bundle that has passed on this very set-up.
+    FirstPlan,
+}
 
 /// What was compared, and the largest differences found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -230,10 +237,63 @@ fn check_memory_step(
     Ok(())
 }
 
+/// Makes the episode's plans for this step, of which `done` have been made at earlier ones.
+fn check_plans(
+    (episode, manifest): (&Reference<'_>, &Manifest),
+    (observer, planner): (&Observer, &mut Planner),
+    (step, done): (usize, &mut usize),
+    parity: &mut Parity,
+) -> Result<()> {
+    while episode.plan_steps()?.get(*done) == Some(&(step as i64).to_le_bytes()) {
+        let noise = match planner.noise_len() {
+            0 => Vec::new(),
+            _ => episode.floats("noise", *done)?,
+        };
+        let input = observer.plan_input(&episode.images(manifest, step)?);
+        let (ours, theirs) = (
+            planner.sample(&input, &noise)?,
+            episode.doubles("actions", *done)?,
+        );
+        check_plan(step, manifest, (ours, theirs), parity)?;
+        *done += 1;
+        parity.plans += 1;
+    }
+
+    if step + 1 == episode.steps()? && *done < episode.plan_steps()?.len() {
+        return Err(episode.invalid("plan_step", "must ascend and lie within the episode"));
+    }
+    Ok(())
+}
+
+/// Runs an episode that fixes only inputs and noise, so that its banks merge as they would live.
+pub(crate) fn try_episode(
+    (episode, manifest): (&Reference<'_>, &Manifest),
+    (observer, planner): (&mut Observer, &mut Planner),
+    parity: &mut Parity,
+) -> Result<()> {
+    let instruction = (manifest.reads_language()).then(|| episode.text("instruction"));
+    observer.begin(instruction.transpose()?)?;
+
+    let mut plans = 0;
+    for step in 0..episode.steps()? {
+        let images = episode.images(manifest, step)?;
+        observer.encode(&images, &episode.doubles("state", step)?)?;
+        observer.remember(step as u32)?;
+        parity.steps += 1;
+        check_plans(
+            (episode, manifest),
+            (observer, planner),
+            (step, &mut plans),
+            parity,
+        )?;
+    }
+    Ok(())
+}
+
 pub(crate) fn verify(
     bundle: &Bundle,
-    observer: &mut Observer,
-    planner: &mut Planner,
+    (observer, planner): (&mut Observer, &mut Planner),
+    extent: Extent,
 ) -> Result<Parity> {
     let manifest = &bundle.manifest;
     let bytes = bundle.read(&manifest.reference)?;
@@ -244,26 +304,22 @@ pub(crate) fn verify(
         .then(|| check_instruction(&reference, observer))
         .transpose()?;
 
-    let (plan_steps, _) = reference.bytes("plan_step", Dtype::I64)?.0.as_chunks();
     let mut parity = Parity {
         instruction,
-        steps: reference.bytes("state", Dtype::F32)?.1,
         target_error: vec![0.0; manifest.action.names.len()],
         frames: (manifest.cameras.iter())
             .map(|camera| reference.source(&camera.name).map(<[u8]>::to_vec))
             .collect(),
         ..Parity::default()
     };
-    if parity.steps > manifest.timing.max_memory_steps() as usize {
-        let problem = format!(
-            "must allow at least the reference episode's {} steps",
-            parity.steps
-        );
+    let steps = reference.steps()?;
+    if steps > manifest.timing.max_memory_steps() as usize {
+        let problem = format!("must allow at least the reference episode's {steps} steps");
         return Err(Error::manifest("timing.max_steps", problem));
     }
 
-    let tolerance = manifest.feature_tolerance();
-    for step in 0..parity.steps {
+    let (tolerance, mut plans) = (manifest.feature_tolerance(), 0);
+    for step in 0..steps {
         let images = reference.images(manifest, step)?;
         observer.encode(&images, &reference.doubles("state", step)?)?;
         check_memory_step(&reference, observer, (step, tolerance), &mut parity)?;
@@ -275,20 +331,16 @@ pub(crate) fn verify(
             parity.feature_error = parity.feature_error.max(error);
         }
 
-        while plan_steps.get(parity.plans) == Some(&(step as i64).to_le_bytes()) {
-            let noise = match planner.noise_len() {
-                0 => Vec::new(),
-                _ => reference.floats("noise", parity.plans)?,
-            };
-            let ours = planner.sample(&observer.plan_input(&images), &noise)?;
-            let theirs = reference.doubles("actions", parity.plans)?;
-            check_plan(step, manifest, (ours, theirs), &mut parity)?;
-            parity.plans += 1;
+        parity.steps += 1;
+        check_plans(
+            (&reference, manifest),
+            (observer, planner),
+            (step, &mut plans),
+            &mut parity,
+        )?;
+        if extent == Extent::FirstPlan && plans > 0 {
+            break;
         }
-    }
-
-    if parity.plans < plan_steps.len() {
-        return Err(reference.invalid("plan_step", "must ascend and lie within the episode"));
     }
     Ok(parity)
 }

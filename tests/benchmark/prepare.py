@@ -111,6 +111,7 @@ def write_reduced(case, work, folder):
         folder,
         precision=folder.name,
         episodes=episodes,
+        backends=["cuda", "tensorrt"] if folder.name == "fp16" else [],
         bound_rad=1,
         bound_m=1,
     )

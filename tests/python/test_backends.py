@@ -149,3 +149,33 @@ def test_benchmark_sets_tactus_beside_its_peers(lab, monkeypatch, capfd):
     assert speed["ours"] == min(run["stages"]["cycle"]["p50_ms"] for run in ours)
     assert (speed["ratio"], speed["target"]) == (speed["peer"] / speed["ours"], 2)
     assert speed["met"] == (speed["ratio"] >= 2)
+
+
+def test_passed_bundle_is_remembered_and_its_files_are_still_checked(lab, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(lab.folder))
+    bundle = shutil.copytree(DEMO / "memoact-recall", lab.folder / "bundle")
+    receipts = lab.folder / "tactus/verified"
+
+    runs = [lab.tactus("eval", "--bundle", bundle)[1]["results"][0] for _ in range(2)]
+    assert runs[0]["success"] and runs[0]["ticks"] == runs[1]["ticks"]
+    assert lab.tactus("verify", bundle)[1]["merges"] == 3
+    assert len(list(receipts.iterdir())) == 1
+    lab.tactus("verify", bundle, "--backend", "openvino")
+    assert len(list(receipts.iterdir())) == 2
+
+    # Only late steps show this edit, and a failure leaves no receipt.
+    manifest = (bundle / "policy.toml").read_text()
+    summariser = (bundle / "summarise.onnx").read_bytes()
+    model = onnx.load(bundle / "summarise.onnx")
+    weights = max(model.graph.initializer, key=lambda each: len(each.raw_data))
+    weights.raw_data = (-np.frombuffer(weights.raw_data, np.float32)).tobytes()
+    onnx.save(model, bundle / "summarise.onnx")
+    assert "was altered" in lab.tactus("eval", "--bundle", bundle)[1]["error"]
+
+    old, new = (
+        hashlib.sha256(content).hexdigest()
+        for content in (summariser, (bundle / "summarise.onnx").read_bytes())
+    )
+    (bundle / "policy.toml").write_text(manifest.replace(old, new))
+    for _ in range(2):
+        assert "differs from" in lab.tactus("eval", "--bundle", bundle)[1]["error"]

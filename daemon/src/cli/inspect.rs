@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use indicatif::ProgressIterator;
 use serde_json::json;
 use tactus_models::{ACTION_TOLERANCE, Backend, Bundle, FEATURE_TOLERANCE, Policy, Threads};
 
 use super::output::{Output, headline};
-use crate::onnx_runtime;
 use crate::runners::replay::recorded_backend;
+use crate::{onnx_runtime, verified};
 
 #[derive(clap::Args)]
 pub struct ReplayArgs {
@@ -32,13 +33,17 @@ pub struct VerifyArgs {
     /// cpu, openvino, cuda or tensorrt
     #[arg(long, default_value_t)]
     backend: Backend,
+
+    /// Also run this episode, as the export does to test a reduced precision
+    #[arg(long, value_name = "FILE")]
+    episode: Vec<PathBuf>,
 }
 
 pub fn load(folder: &Path, backend: Backend, threads: Threads) -> Result<(Bundle, Policy)> {
     let context = || format!("the bundle {}", folder.display());
     let bundle = Bundle::open(folder).with_context(context)?;
     let policy =
-        Policy::load(&onnx_runtime::load(backend)?, &bundle, threads).with_context(context)?;
+        verified::verify(&onnx_runtime::load(backend)?, &bundle, threads).with_context(context)?;
     Ok((bundle, policy))
 }
 
@@ -75,8 +80,14 @@ pub fn replay(args: ReplayArgs, output: &Output) -> Result<()> {
 }
 
 pub fn verify(args: VerifyArgs, output: &Output) -> Result<()> {
-    let (bundle, Policy { parity, .. }) = load(&args.bundle, args.backend, Threads::default())?;
+    let (bundle, mut policy) = load(&args.bundle, args.backend, Threads::default())?;
     let manifest = &bundle.manifest;
+    for file in args.episode.iter().progress() {
+        let name = file.display().to_string();
+        let bytes = std::fs::read(file).with_context(|| format!("cannot read {name}"))?;
+        policy.try_episode(manifest, &name, &bytes)?;
+    }
+    let parity = policy.parity;
 
     let mut report = json!(parity);
     report["name"] = json!(manifest.name);

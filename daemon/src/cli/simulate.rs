@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressIterator};
 use tactus_drivers::sim::Task;
-use tactus_models::{Backend, Bundle, CameraSpec, Policy, Threads};
+use tactus_models::{Backend, Bundle, CameraSpec, Threads};
 
 use super::output::{Output, headline, shell_word};
 use crate::config::Config;
@@ -172,7 +172,7 @@ pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
         .map_err(|problem| anyhow::anyhow!("--delay: {problem}"))?;
 
     let runtime = onnx_runtime::load(rig.config.policy.backend)?;
-    let mut policy = Policy::load(&runtime, &bundle, Threads::default())?;
+    let mut policy = crate::verified::load(&runtime, &bundle, Threads::default())?;
     let session = args.record.as_deref().map(Session::open).transpose()?;
     let memory = args.memory == Switch::On;
     let header = policy_header(&rig, &bundle, &runtime, session.as_ref(), pacing, memory)?;

@@ -165,7 +165,7 @@ pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<R
         bundle.hash
     );
 
-    let mut policy = Policy::load(runtime, &bundle, Threads::default())?;
+    let mut policy = crate::verified::load(runtime, &bundle, Threads::default())?;
     let mut recompute = Recompute {
         stepper: Stepper::begin(&mut policy.observer, &bundle.manifest, &header)?,
         policy,

@@ -16,6 +16,7 @@ from tactus_policy.export.session import Session
 from tactus_policy.precision.convert import convert_bundle
 
 DEMO = Path(__file__).parents[2] / "demo"
+BACKENDS = {"int8": "cpu", "fp16": "cpu", "bf16": "openvino"}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,8 @@ def reduced(episodes, tmp_path_factory):
             out,
             "--precision",
             precision,
+            "--backend",
+            BACKENDS[precision],
         ]
         assert out.exists() or main([*map(str, words), "--data", str(episodes)]) == 0
         return out
@@ -54,27 +57,32 @@ def refusal_of(binary, *words):
 
 
 @pytest.mark.parametrize(
-    ("policy", "precision", "backend"),
-    [
-        ("recat", "int8", "cpu"),
-        ("memoact", "int8", "cpu"),
-        ("recat", "fp16", "cpu"),
-        ("memoact", "bf16", "openvino"),
-    ],
+    ("policy", "precision"),
+    [("recat", "int8"), ("memoact", "int8"), ("recat", "fp16"), ("memoact", "bf16")],
 )
 def test_demo_policy_stays_within_its_bound_and_keeps_succeeding(
-    reduced, tactus, policy, precision, backend
+    reduced, tactus, episodes, refusal, tmp_path, policy, precision
 ):
-    bundle = reduced(policy, precision)
+    if precision == "bf16" and "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        options = ["--out", tmp_path, "--precision", "bf16", "--data", episodes]
+        message = refusal("export", DEMO / "memoact-recall", *options)
+        assert "this CPU has no bf16 arithmetic" in message
+        return
+
+    bundle, backend = reduced(policy, precision), BACKENDS[precision]
     stated = manifest(bundle)["precision"]
     assert (stated["kind"], stated["episodes"]) == (precision, 2)
     assert stated["bound"] == [0.01] * 7 + [0.003]
     assert all(
         1e-6 < e <= b for e, b in zip(stated["error"], stated["bound"], strict=True)
     )
-    assert "remember.onnx" not in stated["graphs"]
+    assert "remember.onnx" not in stated["graphs"] and stated["backends"] == [backend]
 
-    assert tactus("verify", bundle, "--backend", backend)["precision"] == precision
+    # The whole episodes find errors that the reference alone does not.
+    verified = tactus("verify", bundle, "--backend", backend)
+    pairs = list(zip(verified["target_error"], stated["error"], strict=True))
+    assert verified["precision"] == precision
+    assert all(a <= b for a, b in pairs) and any(a < b for a, b in pairs)
     assert (
         tactus("eval", "--bundle", bundle, "--backend", backend, "--episodes", 5)[
             "successes"
@@ -147,8 +155,18 @@ def test_load_holds_a_bundle_to_its_bound(reduced, rejected, tmp_path):
     assert "differs from PyTorch's" in rejected(bundle)
 
 
-def test_back_end_refuses_a_precision_that_it_lacks(reduced, binary):
-    message = refusal_of(binary, "verify", reduced("memoact", "bf16"))
+def test_back_end_refuses_a_precision_that_it_lacks_or_was_not_tested_in(
+    reduced, binary, tmp_path
+):
+    bundle = shutil.copytree(reduced("recat", "fp16"), tmp_path / "bundle")
+    with editing_manifest(bundle) as content:
+        content["precision"]["backends"] = ["cuda"]
+    message = refusal_of(binary, "verify", bundle)
+    assert "measured on `cuda`" in message and "`--backend cpu`" in message
+
+    with editing_manifest(bundle) as content:
+        content["precision"]["kind"] = "bf16"
+    message = refusal_of(binary, "verify", bundle)
     assert "`cpu` cannot run a bundle in bf16; use `openvino`" in message
     message = refusal_of(
         binary, "verify", reduced("recat", "int8"), "--backend", "openvino"
@@ -157,7 +175,7 @@ def test_back_end_refuses_a_precision_that_it_lacks(reduced, binary):
 
 
 def test_export_refuses_what_it_cannot_test_and_writes_nothing(
-    episodes, recordings, reduced, refusal, tmp_path
+    episodes, recordings, reduced, refusal, tmp_path, monkeypatch
 ):
     out, source = tmp_path / "out", DEMO / "recat-recall"
     int8 = ["--out", out, "--precision", "int8"]
@@ -170,6 +188,13 @@ def test_export_refuses_what_it_cannot_test_and_writes_nothing(
     assert "is not a whole bundle" in refusal("export", episodes, "--out", out)
     strict = ["--data", episodes, "--bound-rad", 1e-5]
     assert "joint2 by" in refusal("export", source, *int8, *strict)
+    data = ["--data", episodes]
+    assert "cuda" in refusal("export", source, *int8, *data, "--backend", "cuda")
+    with monkeypatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(episodes))
+        assert "runtime install cpu" in refusal("export", source, *int8, *data)
+        patch.setenv("TACTUS", "missing")
+        assert "set TACTUS" in refusal("export", source, *int8, *data)
     assert not list(tmp_path.iterdir())
 
     shutil.copytree(source, out)
@@ -201,6 +226,8 @@ def test_checkpoint_exports_straight_to_a_reduced_precision(
         tmp_path / "b",
         "--precision",
         "fp16",
+        "--backend",
+        "cpu",
         "--data",
         episodes,
         "--episodes",
@@ -212,7 +239,7 @@ def test_checkpoint_exports_straight_to_a_reduced_precision(
     assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "c"]
 
 
-def test_error_in_steps_adds_up_along_the_chunk_in_python_as_in_rust(tactus, tmp_path):
+def test_error_in_steps_adds_up_along_the_chunk(tactus, tmp_path):
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Linear(3, 2048), torch.nn.Linear(2048, 3))
     small = INTERFACE.normalised(action=(0, 0.01))

@@ -75,7 +75,7 @@ impl Args {
             .backend
             .map_or_else(onnx_runtime::installed, |only| vec![only]);
         let first = backends.first().copied().unwrap_or_default();
-        backends.retain(|backend| backend.check(manifest.precision()).is_ok());
+        backends.retain(|backend| manifest.check_backend(*backend).is_ok());
         if backends.is_empty() {
             // Trying it gives the reason.
             return Ok(vec![(first, Split(None))]);

@@ -36,7 +36,7 @@ pub struct Brain {
 pub fn load_for(rig: &Rig, bundle: &Bundle, runtime: &Runtime) -> Result<Policy> {
     let config = &rig.config;
     rig.check_bundle(&bundle.manifest)?;
-    let mut policy = Policy::load(runtime, bundle, config.threads())
+    let mut policy = crate::verified::load(runtime, bundle, config.threads())
         .map_err(|error| config.error("policy", error.to_string()))?;
 
     if let Some(instruction) = &config.policy.instruction {

@@ -5,7 +5,14 @@ import re
 from argparse import ArgumentTypeError
 
 ACTION_KINDS = ("absolute", "relative", "delta", "velocity")
-PRECISIONS = ("f32", "bf16", "fp16", "int8")
+# By precision: the back ends that it can be tested on, the default first.
+BACKENDS = {
+    "f32": (),
+    "bf16": ("openvino", "tensorrt"),
+    "fp16": ("cuda", "tensorrt", "openvino", "cpu"),
+    "int8": ("cpu",),
+}
+PRECISIONS = tuple(BACKENDS)
 # By unit: how far reduced precision may move a joint target, unless the user says.
 BOUNDS = {"rad": 0.01, "m": 0.003}
 # The most that a bundle allows.

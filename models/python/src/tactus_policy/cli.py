@@ -147,6 +147,13 @@ def _add_precision_options(parser: ArgumentParser) -> None:
         metavar="FOLDER",
         help="recordings or a LeRobot v3 dataset, on which it is calibrated and tested",
     )
+    add(
+        "--backend",
+        nargs="+",
+        default=[],
+        help="where it is tested and may then run (default: cpu for int8, openvino for "
+        "bf16, cuda for fp16)",
+    )
     add("--episodes", type=arguments.count, default=10, help="how many (default: 10)")
     for unit, bound in arguments.BOUNDS.items():
         add(

@@ -83,8 +83,10 @@ def _export_checkpoint(options: Namespace) -> dict[str, Any]:
         return report
 
     from tactus_policy.precision.command import convert, read_episodes
+    from tactus_policy.precision.convert import choose_backends
 
-    # Unsuitable data is refused before the minutes that an export may take.
+    # What is unsuitable is refused before the minutes that an export may take.
+    choose_backends(options.precision, options.backend)
     read_episodes(model.interface, options)
     with bundle.scratch_beside(options.out) as scratch:
         write(model, sample, scratch / "f32", name)

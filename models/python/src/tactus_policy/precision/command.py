@@ -30,6 +30,7 @@ def convert(source: Path, name: str | None, options: Namespace) -> dict[str, Any
         options.out,
         precision=options.precision,
         episodes=episodes,
+        backends=options.backend,
         bound_rad=options.bound_rad,
         bound_m=options.bound_m,
         name=name,
@@ -38,7 +39,7 @@ def convert(source: Path, name: str | None, options: Namespace) -> dict[str, Any
     report = {"name": name or stored.manifest["name"], "precision": options.precision}
     if table:
         joints = stored.interface.action.names
-        report |= {key: table[key] for key in ("episodes", "plans")}
+        report |= {key: table[key] for key in ("backends", "episodes", "plans")}
         report["error"] = {
             j: float(f"{e:.2g}") for j, e in zip(joints, table["error"], strict=True)
         }

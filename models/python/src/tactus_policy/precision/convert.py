@@ -5,31 +5,33 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx_ir
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from tactus_policy import bundle
-from tactus_policy.arguments import BOUNDS, PRECISIONS
+from tactus_policy.arguments import BACKENDS, BOUNDS, PRECISIONS
 from tactus_policy.export.example import Example, Frames
 from tactus_policy.export.function import Tensors
-from tactus_policy.export.limits import one_of, positive, require
+from tactus_policy.export.limits import listed, one_of, positive, require
 from tactus_policy.export.policy import Policy
 from tactus_policy.export.reference import ACTION_TOLERANCE
 from tactus_policy.export.session import Session
 from tactus_policy.export.stored import Stored
 from tactus_policy.graph_files import save_graph
-from tactus_policy.precision import half, int8, trial
+from tactus_policy.precision import half, int8, runtime, trial
 from tactus_policy.rewrites import rewrite
 from tactus_policy.rewrites.editing import Array
 
 # Memory would add rounding up over an episode, and the other graphs seldom run.
 REDUCED_ROLES = ("encode", "condition", "denoise")
 OLDEST_OPSET = 18
+# The most that a manifest may state. It lets the test see every joint's error.
+NO_BOUND = 999.0
 
 Graphs = dict[str, Session]
 Episode = Example | Callable[[], Example]
@@ -41,6 +43,7 @@ def convert_bundle(
     *,
     precision: str = "f32",
     episodes: Sequence[Episode] = (),
+    backends: Sequence[str] = (),
     bound_rad: float = BOUNDS["rad"],
     bound_m: float = BOUNDS["m"],
     name: str | None = None,
@@ -48,14 +51,16 @@ def convert_bundle(
     """Returns the new bundle's `[precision]` table, which is empty for f32.
 
     `episodes` hold an observation for every tick, or are functions that give such an
-    example. int8 is calibrated on the first half of them. Over all of them, no joint
-    target may lie further from float32's than the bound for its unit. Otherwise this
-    raises `InputError`, and leaves `destination` as it was.
+    example. int8 is calibrated on the first half of them. The `tactus` binary runs all
+    of them on each of `backends`, and the bundle will load on no other. No joint target
+    may lie further from float32's than the bound for its unit. Otherwise this raises
+    `InputError`, and leaves `destination` as it was.
     """
     source, destination = Path(source), Path(destination)
     one_of("precision", precision, PRECISIONS)
     positive("bound_rad", bound_rad)
     positive("bound_m", bound_m)
+    backends = choose_backends(precision, backends)
     stored = Stored.open(source)
     require(
         "precision" not in stored.manifest,
@@ -75,21 +80,31 @@ def convert_bundle(
         policy = stored.policy(graphs)
         _check_reference(stored, policy, graphs)
 
-        table = {}
-        if precision != "f32":
-            bounds = {"rad": bound_rad, "m": bound_m}
-            table = _Reduction(stored, policy, graphs, folder).make(precision, episodes)
-            table["bound"] = [
-                float(bounds[unit]) for unit in policy.interface.action.units
-            ]
-            _check_bound(policy, table)
-
         written = ("weights", "files")
         manifest = {k: v for k, v in stored.manifest.items() if k not in written}
         manifest |= {"name": name} if name else {}
-        manifest |= {"precision": table} if table else {}
-        bundle.write_manifest(folder, manifest)
+        if precision == "f32":
+            bundle.write_manifest(folder, manifest)
+            return {}
+
+        reduction = _Reduction(stored, policy, graphs, folder, manifest)
+        table = reduction.make(precision, backends, episodes)
+        bounds = {"rad": bound_rad, "m": bound_m}
+        table["bound"] = [float(bounds[unit]) for unit in policy.interface.action.units]
+        _check_bound(policy, table)
+        bundle.write_manifest(folder, manifest | {"precision": table})
     return table
+
+
+def choose_backends(precision: str, asked: Sequence[str]) -> list[str]:
+    """Those that are asked for, or else the usual one. It refuses what cannot be tested."""
+    able = BACKENDS[precision]
+    require(able or not asked, "a bundle in f32 runs on any back end. Give none.")
+    for backend in asked:
+        one_of(f"the back end for {precision}", backend, able)
+    if able:
+        runtime.find()
+    return list(dict.fromkeys(asked or able[:1]))
 
 
 def _rewritten(stored: Stored, folder: Path) -> Graphs:
@@ -159,7 +174,7 @@ def _check_bound(policy: Policy, table: dict[str, Any]) -> None:
     ]
     require(
         not over,
-        f"in {table['kind']}, targets differ from f32's: {'; '.join(over)}. Use a higher "
+        f"in {table['kind']} on {listed(table['backends'])}, targets differ from f32's: {'; '.join(over)}. Use a higher "
         "precision, or a larger bound if the task allows it.",
     )
 
@@ -170,100 +185,77 @@ class _Reduction:
     policy: Policy
     graphs: Graphs
     folder: Path
+    manifest: dict[str, Any]
 
-    def make(self, kind: str, episodes: Sequence[Episode]) -> dict[str, Any]:
+    def make(
+        self, kind: str, backends: list[str], episodes: Sequence[Episode]
+    ) -> dict[str, Any]:
         """Converts the graphs in the folder, and measures them."""
-        calibration, half_way = trial.Calibration(), (len(episodes) + 1) // 2
-        exact = torch.cat(
-            [
-                self._run("f32, calibrating", episodes[:half_way], calibration),
-                self._run("f32", episodes[half_way:]),
-            ]
-        )
-
-        files = []
-        for role in REDUCED_ROLES:
-            if role in self.graphs and self._convert(
-                role, kind, calibration.inputs[role]
-            ):
-                files.append(self.stored.files[role])
-        require(
-            files,
-            f"the bundle has no product that {kind} would speed up. Keep it in f32.",
-        )
-
-        # Every load will hold the reference to the bound too.
-        interface, reference = self.policy.interface, self.stored.reference
-        script = trial.Script.of(reference)
-        ours = [
-            self._run(kind, episodes),
-            trial.run(self.policy, self.graphs, self.stored.frames, script),
-        ]
-        theirs = [
-            exact.double(),
-            interface.action.normalise(reference["actions"].double()),
-        ]
-        gaps = trial.targets(interface, torch.cat(ours)) - trial.targets(
-            interface, torch.cat(theirs)
-        )
-        return {
+        joints = len(self.policy.interface.action.names)
+        table: dict[str, Any] = {
             "kind": kind,
-            "graphs": files,
-            "error": gaps.abs().amax((0, 1)).tolist(),
+            "graphs": [],
+            "backends": backends,
+            "bound": [NO_BOUND] * joints,
+            "error": [0.0] * joints,
             "episodes": len(episodes),
-            "plans": len(exact),
+            "plans": 0,
         }
+        # A back end that is missing shows before the minutes that the episodes take.
+        self._measure(table, [])
 
-    def _run(
-        self,
-        title: str,
-        episodes: Sequence[Episode],
-        calibration: trial.Calibration | None = None,
-    ) -> Tensor:
-        """The chunks of every plan."""
-        chunks = [
-            trial.run(
-                self.policy,
-                self.graphs,
-                _frames(self.policy, episode),
-                None,
-                calibration,
+        with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
+            files = [Path(scratch, f"episode-{n + 1}") for n in range(len(episodes))]
+            calibration = trial.Calibration()
+            for n, episode in enumerate(tqdm(episodes, "f32", disable=None)):
+                frames = _frames(self.policy, episode)
+                seen = calibration if 2 * n < len(episodes) else None
+                chunks = trial.run(self.policy, self.graphs, frames, None, seen)
+                trial.write(files[n], self.policy, frames, chunks)
+                table["plans"] += len(chunks)
+
+            table["graphs"] = [
+                self.stored.files[role]
+                for role in REDUCED_ROLES
+                if role in self.graphs
+                and self._convert(role, kind, calibration.inputs[role])
+            ]
+            require(
+                table["graphs"],
+                f"the bundle has no product that {kind} would speed up. Keep it in f32.",
             )
-            for episode in tqdm(episodes, title, unit="episode", disable=None)
+            self.graphs.clear()
+            return table | {"error": self._measure(table, files)}
+
+    def _measure(self, table: dict[str, Any], episodes: list[Path]) -> list[float]:
+        bundle.write_manifest(self.folder, self.manifest | {"precision": table})
+        errors = [
+            runtime.target_errors(self.folder, backend, episodes)
+            for backend in table["backends"]
         ]
-        return torch.cat(chunks)
+        (self.folder / bundle.MANIFEST).unlink()
+        return [max(joint) for joint in zip(*errors, strict=True)]
 
     def _convert(self, role: str, kind: str, inputs: list[Tensors]) -> bool:
-        """Leaves in `graphs` what computes, on this CPU, as the converted file will."""
+        """Says whether the graph now computes in that precision."""
         path = self.folder / self.stored.files[role]
-        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            stand_in = Path(scratch, path.name)
-
-            def session(model: onnx_ir.Model) -> Session:
-                save_graph(model.clone(), stand_in)
-                return Session(stand_in)
-
-            def probe(model: onnx_ir.Model) -> Iterator[dict[str, Array]]:
-                for outputs in map(session(model), inputs):
-                    yield {name: value.numpy() for name, value in outputs.items()}
-
-            model = _load(path)
-            if kind == "int8":
-                if not int8.quantise(model, probe):
-                    return False
-                self.graphs[role] = session(model)
-            elif half.has_large_product(model):
-                emulated = model.clone()
-                half.emulate(emulated, kind)
-                self.graphs[role] = session(emulated)
-            else:
-                return False
+        model = _load(path)
+        if kind == "int8":
+            changed = int8.quantise(model, partial(self._probe, path.name, inputs)) > 0
+        else:
+            changed = half.has_large_product(model)
 
         # bf16 needs no other graph: the back ends that have it round for themselves.
-        if kind == "fp16":
+        if changed and kind == "fp16":
             half.to_fp16(model)
-        save_graph(model, path)
-        if kind == "fp16":
-            # What ONNX Runtime cannot load is refused now.
-            Session(path)
-        return True
+        if changed and kind != "bf16":
+            save_graph(model, path)
+        return changed
+
+    def _probe(
+        self, file: str, inputs: list[Tensors], model: onnx_ir.Model
+    ) -> Iterator[dict[str, Array]]:
+        with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
+            save_graph(model.clone(), Path(scratch, file))
+            for outputs in map(Session(Path(scratch, file)), inputs):
+                yield {name: value.numpy() for name, value in outputs.items()}

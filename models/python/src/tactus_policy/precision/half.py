@@ -1,4 +1,4 @@
-"""16-bit floats: a graph that computes in fp16, and one that rounds as either kind does."""
+"""16-bit floats: which graphs gain from them, and the graph that computes in fp16."""
 
 import numpy as np
 import onnx_ir
@@ -6,12 +6,9 @@ from onnx_ir import DataType, Node, Value
 
 from tactus_policy.rewrites.editing import Editor, constant, is_float
 
-TYPES = {"fp16": DataType.FLOAT16, "bf16": DataType.BFLOAT16}
 PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose")
 # These stay in fp16 where what they read is.
 FOLLOWERS = ("Reshape", "Transpose", "Split", "Gelu", "Relu", "Softmax", "Add", "Mul")
-# Back ends keep these in float32: they set shapes, or take a norm's mean square.
-SPARED = ("Constant", "Resize", "Range", "Pow", "ReduceMean")
 FROM_WEIGHTS = 4096
 
 
@@ -22,40 +19,6 @@ def has_large_product(model: onnx_ir.Model) -> bool:
 def _is_large_product(node: Node) -> bool:
     fixed = map(constant, node.inputs if node.op_type in PRODUCTS else ())
     return any(array is not None and array.size >= FROM_WEIGHTS for array in fixed)
-
-
-def emulate(model: onnx_ir.Model, kind: str) -> None:
-    """Rounds the inputs, weights and results, in a graph that any CPU can still run.
-
-    OpenVINO and TensorRT may compute nearly any operator in 16 bits.
-    """
-    dtype = TYPES[kind]
-    rounded: dict[Value | None, Value] = {}
-    for node in list(model.graph):
-        if node.op_type in SPARED or not any(map(is_float, node.outputs)):
-            continue
-        op = Editor(node)
-        for value in filter(is_float, node.inputs):
-            if value not in rounded and value.is_graph_input():
-                rounded[value] = _rounded(op, value, dtype)
-            if value not in rounded and (array := constant(value)) is not None:
-                largest = min(dtype.max, np.abs(array).max(initial=0))
-                narrow = array.clip(-largest, largest).astype(dtype.numpy())
-                finite = np.where(np.isfinite(array), narrow.astype(np.float32), array)
-                rounded[value] = op.value(finite)
-
-        results = op.like(node, [rounded.get(value, value) for value in node.inputs])
-        op.finish(
-            *(
-                _rounded(op, new, dtype) if is_float(old) else new
-                for old, new in zip(node.outputs, results, strict=True)
-            ),
-            tidy=False,
-        )
-
-
-def _rounded(op: Editor, value: Value, dtype: DataType) -> Value:
-    return op("Cast", op("Cast", value, to=dtype), to=DataType.FLOAT)
 
 
 def to_fp16(model: onnx_ir.Model) -> None:

@@ -1,20 +1,22 @@
-"""Runs a bundle's graphs over whole episodes, to compare two precisions' joint targets."""
+"""Runs a bundle's graphs over whole episodes, in float32."""
 
 import random
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
 
 import torch
+from safetensors.torch import save_file
 from torch import Tensor
 
+from tactus_policy.export import samplers
 from tactus_policy.export.example import Frames
-from tactus_policy.export.function import Tensors
+from tactus_policy.export.function import IMAGE, Tensors
 from tactus_policy.export.policy import Policy
 from tactus_policy.export.rollout import Rollout
 from tactus_policy.export.session import Session
-from tactus_policy.interface import Interface
 
 CALIBRATION_RUNS = 24
 
@@ -79,28 +81,30 @@ def run(
             )
         return graphs[role](offered)
 
-    steps = range(len(frames.state))
-    plans = (
-        script.first_draws
-        if script
-        else dict.fromkeys(steps[:: policy.execute // policy.stride])
-    )
+    plans = script.first_draws if script else dict.fromkeys(_plan_steps(policy, frames))
     rollout = Rollout(policy, frames, call, near_tie=torch.inf)
     chunks = []
-    for step in steps:
+    for step in range(len(frames.state)):
         rollout.advance(script.merges[step] if script else None)
         if step in plans:
             chunks.append(rollout.plan({}, seed=step, first_draw=plans[step]))
     return torch.stack(chunks)
 
 
-def targets(interface: Interface, chunks: Tensor) -> Tensor:
-    """Counted from joints at zero. An error in a step or a speed adds up along the chunk."""
-    actions = interface.action.restore(chunks.double())
-    factor = {"delta": 1, "velocity": 1 / interface.rate_hz}.get(interface.action_kind)
-    if factor is None:
-        return actions
-    absolute = torch.tensor(
-        [name in interface.absolute for name in interface.action.names]
-    )
-    return torch.where(absolute, actions, factor * actions.cumsum(1))
+def write(path: Path, policy: Policy, frames: Frames, chunks: Tensor) -> None:
+    """An episode for `tactus verify --episode`, with the chunks that `run` gave unscripted."""
+    steps = _plan_steps(policy, frames)
+    tensors = {IMAGE + name: view for name, view in frames.images.items()} | {
+        "state": frames.state.float(),
+        "plan_step": torch.tensor(steps),
+        "actions": policy.interface.action.restore(chunks.double()).float(),
+    }
+    if policy.sampler.draws:
+        draws = [samplers.noise(policy.sampler, policy.chunk_shape, s) for s in steps]
+        tensors["noise"] = torch.stack(draws)
+    whole = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    save_file(whole, path, {"instruction": frames.instruction or ""})
+
+
+def _plan_steps(policy: Policy, frames: Frames) -> range:
+    return range(0, len(frames.state), policy.execute // policy.stride)
