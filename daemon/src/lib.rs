@@ -11,6 +11,8 @@ pub mod onnx_runtime;
 pub mod recording;
 pub mod rig;
 pub mod runners;
+pub mod service;
+pub mod sockets;
 pub mod tap;
 pub mod timings;
 pub mod verified;

@@ -91,9 +91,19 @@ impl Wheel {
         format!("libonnxruntime.so.{}", self.version)
     }
 
+    /// The one that a package has put beside the binary, or else the user's.
     fn installed_library(&self) -> Result<PathBuf> {
-        let folder = format!("onnxruntime-{}-{}", self.name, self.version);
-        Ok(data_dir()?.join(folder).join(self.library_name()))
+        let file = format!(
+            "onnxruntime-{}-{}/{}",
+            self.name,
+            self.version,
+            self.library_name()
+        );
+        let packaged = std::env::current_exe()
+            .map(|binary| binary.with_file_name("../lib/tactus").join(&file));
+        packaged
+            .and_then(|library| library.canonicalize())
+            .or_else(|_| Ok(data_dir()?.join(file)))
     }
 }
 

@@ -7,7 +7,7 @@ pub enum Error {
     #[error("cannot read {path}: {cause}")]
     Read { path: String, cause: std::io::Error },
 
-    #[error("policy.toml: {0}")]
+    #[error("policy.toml: {}", crate::with_nearest(&.0.to_string()))]
     Syntax(Box<toml::de::Error>),
 
     #[error("policy.toml: {field}: {problem}")]

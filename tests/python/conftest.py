@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,6 +20,22 @@ SIM_ARM = EXAMPLE[EXAMPLE.index("[arms.main]") : EXAMPLE.index("[cameras.side]")
 SIM_CAMERA = EXAMPLE[EXAMPLE.index("[cameras.side]") : EXAMPLE.index("[sim]")]
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def connect(endpoint, mode="client"):
+    config = {
+        "mode": mode,
+        "connect": {"endpoints": [endpoint]},
+        "listen": {"endpoints": []},
+        "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}},
+    }
+    return zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
+
+
 class Lab:
     def __init__(self, folder):
         self.folder = folder
@@ -26,25 +43,38 @@ class Lab:
         self.daemon = None
         self.session = None
         self.peers = []
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.others = []
+        # No test finds a daemon, or leaves a socket, outside its own folder.
+        self.sockets = tempfile.TemporaryDirectory(prefix="tactus-")
+        self.environment = {"TACTUS_RUNTIME_DIR": self.sockets.name}
+        self.port = free_port()
         self.endpoint = f"tcp/127.0.0.1:{self.port}"
 
-    def tactus(self, *arguments):
-        command = [self.binary, *map(str, arguments), "--json"]
-        done = subprocess.run(
-            command, cwd=self.folder, capture_output=True, text=True, check=False
-        )
-        return done.returncode, json.loads(done.stdout)
+    def popen(self, arguments, within=(), environment=None, **options):
+        command = [*within, self.binary, *map(str, arguments)]
+        env = os.environ | self.environment | (environment or {})
+        return subprocess.Popen(command, cwd=self.folder, env=env, **options)
+
+    def spawn(self, *arguments, **options):
+        """A process beside the daemon, which ends with the test."""
+        self.others.append(self.popen(arguments, **options))
+        return self.others[-1]
+
+    def tactus(self, *arguments, **options):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        process = self.popen([*arguments, "--json"], **pipes, **options)
+        output, _ = process.communicate()
+        return process.returncode, json.loads(output)
 
     def write_rig(self, bundle=None, extra="", devices=None, policy="delay_ticks = 4"):
         """The example rig, with `devices` in place of its arm and cameras."""
-        rig = EXAMPLE.replace("tcp/127.0.0.1:7447", self.endpoint)
+        rig = EXAMPLE
         if bundle:
             rig = rig.replace('demo = "recat-recall"', f'bundle = "{bundle}"\n{policy}')
         if devices:
             rig = f"safety.accept_no_real_time = true\n{rig[: rig.index('[arms.main]')]}{devices}"
+        if self.endpoint:
+            rig += f'\n[zenoh]\nlisten = ["{self.endpoint}"]'
         (self.folder / "rig.toml").write_text(
             f'{rig}\n[recording]\ndir = "sessions"\n{extra}'
         )
@@ -62,17 +92,17 @@ class Lab:
     ):
         """Starts the daemon. Each of `peers` gets the session before the daemon is ready."""
         self.write_rig(bundle, extra, devices, policy)
-        command = [self.binary, "run", "--config", "rig.toml", *options]
-        self.daemon = subprocess.Popen(command, cwd=self.folder)
+        self.launch(mode=mode, options=options, peers=peers)
+
+    def launch(self, *, mode="client", options=(), peers=(), **process):
+        """The same on the rig that is there, also after a daemon has died."""
+        if self.session:
+            self.session.close()
+        self.daemon = self.popen(["run", "--config", "rig.toml", *options], **process)
         until(self.listening)
 
-        config = {
-            "mode": mode,
-            "connect": {"endpoints": [self.endpoint]},
-            "listen": {"endpoints": []},
-            "scouting": {"multicast": {"enabled": False}, "gossip": {"enabled": False}},
-        }
-        self.session = zenoh.open(zenoh.Config.from_json5(json.dumps(config)))
+        own = f"unixsock-stream/{self.sockets.name}/sim.sock"
+        self.session = connect(self.endpoint or own, mode)
         for peer in peers:
             peer.start(self.session)
             self.peers.append(peer)
@@ -80,6 +110,9 @@ class Lab:
 
     def listening(self):
         assert self.daemon.poll() is None, "the daemon has exited"
+        if not self.endpoint:
+            with socket.socket(socket.AF_UNIX) as probe:
+                return probe.connect_ex(f"{self.sockets.name}/sim.sock") == 0
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
@@ -119,6 +152,19 @@ class Lab:
         self.close()
         return outcome
 
+    def assert_replays(self, outcome):
+        """Once its file is closed."""
+
+        def replay():
+            return self.tactus("replay", outcome["recording"])
+
+        code, whole = until(lambda: (done := replay())[1].get("outcome") and done)
+        assert (code, whole["ticks"], whole["incomplete"]) == (
+            0,
+            outcome["ticks"],
+            None,
+        )
+
     def close(self):
         while self.peers:
             self.peers.pop().stop()
@@ -142,4 +188,9 @@ def until(condition, explain=str):
 def lab(tmp_path):
     lab = Lab(tmp_path)
     yield lab
-    lab.close()
+    try:
+        lab.close()
+    finally:
+        for process in lab.others:
+            process.kill()
+            process.wait()

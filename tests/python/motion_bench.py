@@ -4,6 +4,8 @@ import argparse
 import contextlib
 import json
 import random
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,14 +14,23 @@ import arm_peers
 import episode_files
 import numpy as np
 import toy_bundle
-from conftest import SIM_ARM, SIM_CAMERA, Lab
+from conftest import REPOSITORY, SIM_ARM, SIM_CAMERA, Lab
+from hosts import ArmHost, local_link
 
 SPEED_RAD_S = 0.6
 
 
-def stop_latencies(lab, stops):
+def stop_latencies(lab, stops, flood):
     """Milliseconds from a client's put until the first braking setpoint has been written."""
     latencies = []
+    if flood:
+        command = [sys.executable, REPOSITORY / "tests/support/flood.py", lab.endpoint]
+        # A flood of commands would have each start refused.
+        lab.others += [
+            subprocess.Popen([*command, kind, "status"])
+            for kind in ("put", "get", "get")
+        ]
+        time.sleep(3)
     for _ in range(stops):
         if not lab.ask("start")["accepted"]:
             lab.carry_out("home")
@@ -56,7 +67,7 @@ def tracking_errors(lab):
     }
 
 
-def measure(name, peer, pose, period_ms, stops):
+def measure(name, peer, pose, period_ms, stops, *, two_hosts=False, flood=False):
     def run(work, step):
         with tempfile.TemporaryDirectory() as folder, peer() as arm:
             lab = Lab(Path(folder))
@@ -64,13 +75,21 @@ def measure(name, peer, pose, period_ms, stops):
                 bundle = toy_bundle.write(
                     lab.folder / "toy", pose=pose, turn=("joint1", step)
                 )
-                lab.run(bundle, devices=arm.table + SIM_CAMERA)
+                lab.write_rig(
+                    bundle, local_link(lab) * two_hosts, arm.table + SIM_CAMERA
+                )
+                if two_hosts:
+                    ArmHost(lab)
+                lab.launch()
                 assert lab.carry_out("home")["reason"] == "at home"
                 return work(lab)
             finally:
                 lab.close()
+                for process in lab.others:
+                    process.terminate()
+                    process.wait()
 
-    latencies = run(lambda lab: stop_latencies(lab, stops), 0.001)
+    latencies = run(lambda lab: stop_latencies(lab, stops, flood), 0.001)
     errors = run(tracking_errors, SPEED_RAD_S / 15)
     p50, p99, worst = np.percentile(latencies, [50, 99, 100])
     return {
@@ -93,6 +112,22 @@ def main():
     built_in = lambda: contextlib.nullcontext(argparse.Namespace(table=SIM_ARM))
     rows = [
         measure("simulator", built_in, toy_bundle.HOME, 1, arguments.stops),
+        measure(
+            "simulator, flooded",
+            built_in,
+            toy_bundle.HOME,
+            1,
+            arguments.stops,
+            flood=True,
+        ),
+        measure(
+            "simulator, under `tactus arm`",
+            built_in,
+            toy_bundle.HOME,
+            1,
+            arguments.stops,
+            two_hosts=True,
+        ),
         measure("franka-sim", arm_peers.Franka, toy_bundle.HOME, 1, arguments.stops),
         measure(
             "Realman stand-in",

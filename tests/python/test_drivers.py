@@ -96,9 +96,9 @@ def test_shutdown_stops_closing_fingers_and_a_second_tactus_is_kept_away(lab):
             .read_text()
             .replace(lab.endpoint, "unixsock-stream/other")
         )
-        (lab.folder / "other.toml").write_text(other)
+        (lab.folder / "other.toml").write_text(other.replace('"sim"', '"other"', 1))
         assert (
-            "in use by another"
+            "in use by another Tactus or another arm"
             in lab.tactus("run", "--config", "other.toml")[1]["error"]
         )
 

@@ -65,7 +65,7 @@ def test_every_command_works_by_put_and_by_query(lab, mode, send):
 def test_bad_command_is_refused_with_its_reason_and_the_arm_stays_still(lab):
     lab.run()
     for command, payload, words in [
-        ("start", '{"sead": 1}', "unknown field `sead`, expected `seed`"),
+        ("start", '{"sead": 1}', "the nearest is `seed`"),
         ("start", '{"seed": "one"}', "seed: invalid type"),
         ("start", "go", "JSON object"),
         ("start", b"\xff\xfe", "JSON object"),

@@ -100,9 +100,10 @@ impl Lab {
 
     /// Writes `rig.toml`: the example rig, after `edit`.
     pub fn write_rig(&self, edit: impl FnOnce(String) -> String) {
-        let example =
-            include_str!("../../deploy/sim.toml").replace("tcp/127.0.0.1:7447", Self::ENDPOINT);
-        let rig = edit(format!("{example}\n[recording]\ndir = \"sessions\"\n"));
+        let (example, endpoint) = (include_str!("../../deploy/sim.toml"), Self::ENDPOINT);
+        let rig = edit(format!(
+            "{example}\n[zenoh]\nlisten = [\"{endpoint}\"]\n[recording]\ndir = \"sessions\"\n"
+        ));
         std::fs::write(self.path("rig.toml"), rig).expect("a writable folder");
     }
 

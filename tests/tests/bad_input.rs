@@ -51,7 +51,7 @@ fn bad_config_names_the_field_and_the_fix() {
         (
             "gripper =",
             "griper =",
-            &["line 12", "unknown field `griper`", "`gripper`"],
+            &["line 9", "unknown field `griper`", "nearest is `gripper`"],
         ),
         (
             "robot = \"sim\"",
@@ -120,6 +120,42 @@ fn bad_config_names_the_field_and_the_fix() {
             Lab::ENDPOINT,
             "tcp/0.0.0.0:7447",
             &["zenoh.listen", "not local"],
+        ),
+        (
+            Lab::ENDPOINT,
+            "udp/127.0.0.1:7447",
+            &["zenoh.listen", "not local"],
+        ),
+        (
+            Lab::ENDPOINT,
+            "tls/127.0.0.1:7447",
+            &["access.credentials", "tactus certify"],
+        ),
+        (
+            Lab::ENDPOINT,
+            "tls/127.0.0.1:7447#enable_mtls=false",
+            &["zenoh.listen", "`#`"],
+        ),
+        (
+            "[zenoh]",
+            "[arm_host]\nendpoint = \"tcp/0.0.0.0:7448\"\n[zenoh]",
+            &["arm_host.endpoint", "not local"],
+        ),
+        (
+            "[zenoh]",
+            "[metrics]\nlisten = \"0.0.0.0:9464\"\n[zenoh]",
+            &["metrics.listen", "loopback"],
+        ),
+        (
+            "[recording]",
+            "[recording]\nbudget_gb = nan",
+            &["recording.budget_gb"],
+        ),
+        ("[recording]", "[Recordings]", &["nearest is `recording`"]),
+        (
+            "kind = \"sim\"",
+            "kind = \"Franca\"",
+            &["nearest is `franka`"],
         ),
         ("1.9, 0.785]", "1.9]", &["arms.main.home", "7 joints"]),
         ("-2.2,", "-3.1,", &["arms.main.home", "joint4 is at -3.100"]),
@@ -211,6 +247,21 @@ fn missing_renamed_zero_or_nan_statistics_fail_the_load_by_name() {
         first_entry("state", "scale", "1.0, 1.0"),
         &["state.scale", "9 entries"],
     );
+}
+
+#[test]
+fn unknown_key_in_a_bundle_names_the_nearest() {
+    for (from, to) in [
+        ("horizon", "horizont"),
+        ("crop", "cropp"),
+        ("\nsteps", "\nstep"),
+    ] {
+        let nearest = format!("nearest is `{}`", from.trim());
+        assert_bundle_refused(
+            replace(&format!("{from} ="), &format!("{to} =")),
+            &[&nearest],
+        );
+    }
 }
 
 #[test]
@@ -317,16 +368,32 @@ fn altered_or_missing_file_is_named() {
 }
 
 #[test]
-fn files_saved_on_windows_read_as_clean_ones() {
-    let windows = |text: String| format!("\u{feff}# note\n{text}").replace('\n', "\r\n");
+fn files_saved_on_windows_with_other_spacing_and_accents_read_as_clean_ones() {
+    let retyped = |text: String| {
+        let spaced = text
+            .replace(" = ", "\t=  ")
+            .replace(", ", " ,")
+            .replace('\n', " \r\n\t");
+        format!("\u{feff}# réglé\r\n{spaced}")
+    };
     let mut lab = Lab::default();
     lab.write_bundle(|manifest| manifest);
     let clean = lab.tactus("verify bundle").ok();
 
-    lab.write_bundle(windows);
+    lab.write_bundle(retyped);
     assert_eq!(lab.tactus("verify bundle").ok(), clean);
-    lab.write_rig(windows);
+
+    std::fs::rename(lab.path("bundle"), lab.path("modèle été")).unwrap();
+    lab.write_rig(|rig| {
+        let rig = rig.replace("demo = \"recat-recall\"", "bundle = \"modèle été\"");
+        retyped(rig.replace("sessions", "séances"))
+    });
     lab.spawn("run --config rig.toml");
+    assert_eq!(lab.tactus("start").ok()["bundle_hash"], clean["hash"]);
+    lab.wait_for_tick(3);
+    let outcome = lab.tactus("stop").ok()["last_episode"].clone();
+    lab.shut_down();
+    lab.assert_replays(&outcome);
 }
 
 #[test]

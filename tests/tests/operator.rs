@@ -102,7 +102,7 @@ fn missing_daemon_wrong_robot_and_taken_endpoint_are_named() {
 
     let lab = Lab::running("");
     lab.tactus("start --robot other")
-        .refused(&["tactus/other/cmd/start", "--robot"]);
+        .refused(&["tactus/other/status", "--robot"]);
     lab.tactus("start --robot *").refused(&["--robot"]);
     lab.tactus("run --config rig.toml")
         .refused(&["cannot listen", "zenoh.listen"]);

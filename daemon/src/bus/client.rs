@@ -2,24 +2,33 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use zenoh::Session;
 use zenoh::qos::Priority;
 use zenoh::query::{ConsolidationMode, QueryTarget};
 
-use super::{Keys, open, zenoh_error};
+use super::{Credentials, Keys, key, session, zenoh_error};
 use crate::control::supervisor::State;
-use crate::messages::{Answer, Command, Status};
-use crate::rig::is_name;
+use crate::messages::{Answer, Command, Heartbeat, Status};
+use crate::rig::is_tls;
 
 /// How much longer than the daemon a client waits for an answer.
 const GRACE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(20);
 
+/// Something listens at the endpoint, but it is not that robot, or the role does not allow the key.
+#[derive(Debug, thiserror::Error)]
+#[error("no answer on {key}; {advice}")]
+pub struct NoAnswer {
+    key: String,
+    advice: &'static str,
+}
+
 pub struct Client {
     session: Session,
+    endpoint: String,
     keys: Keys,
 }
 
@@ -30,6 +39,7 @@ async fn query<T: DeserializeOwned>(
     payload: &str,
 ) -> Result<Option<T>> {
     let name = key.rsplit('/').next().unwrap_or_default();
+    let began = Instant::now();
     let replies = (session
         .get(key)
         .payload(payload)
@@ -48,41 +58,77 @@ async fn query<T: DeserializeOwned>(
             return Ok(Some(answer));
         }
     }
+    ensure!(
+        began.elapsed() < Command::patience(name),
+        "the daemon has not answered {key} in time"
+    );
     Ok(None)
 }
 
 impl Client {
+    /// A client in the daemon's own process.
     pub fn new(session: Session, robot: &str) -> Self {
         Self {
             session,
+            endpoint: String::new(),
             keys: Keys::new(robot),
         }
     }
 
-    /// With no `robot`, takes the one that answers at the endpoint.
-    pub async fn connect(endpoint: &str, robot: Option<&str>) -> Result<Self> {
-        let advice = "start `tactus run`, or give its endpoint with --connect";
-        let session = (open("client", &[], &[endpoint.into()]).await)
+    /// With no `robot`, it can only ask for the status, and stop.
+    pub async fn connect(
+        endpoint: &str,
+        credentials: Option<&Credentials>,
+        robot: Option<&str>,
+    ) -> Result<Self> {
+        let advice = match is_tls(endpoint) {
+            true => "check that it runs, and that your credentials were made for its rig",
+            false => "start `tactus run`, or give its endpoint with --connect",
+        };
+        let session = (session::connect(endpoint, credentials).await)
             .with_context(|| format!("no daemon answers at {endpoint}; {advice}"))?;
+        Ok(Self {
+            session,
+            endpoint: endpoint.into(),
+            keys: Keys::new(robot.unwrap_or("*")),
+        })
+    }
 
-        if let Some(robot) = robot {
-            ensure!(is_name(robot), "--robot: `{robot}` is not a robot's name");
-            return Ok(Self::new(session, robot));
+    pub fn for_robot(self, robot: &str) -> Self {
+        Self {
+            keys: Keys::new(robot),
+            ..self
         }
+    }
 
-        let status: Status = (query(&session, &Keys::new("*").key("status"), "").await?)
-            .with_context(|| format!("no robot is ready at {endpoint}; {advice}"))?;
-        Ok(Self::new(session, &status.robot))
+    pub fn endpoint(&self) -> &str {
+        &self.endpoint
     }
 
     async fn ask<T: DeserializeOwned>(&self, name: &str, payload: &str) -> Result<T> {
         let key = self.keys.key(name);
-        (query(&self.session, &key, payload).await?)
-            .with_context(|| format!("no answer on {key}; check --robot, and that the daemon runs"))
+        let advice = match is_tls(&self.endpoint) {
+            true => "check that the rig's [access] gives your name the role for it",
+            false => "check --robot, and that the daemon runs and is ready",
+        };
+        match query(&self.session, &key, payload).await? {
+            Some(answer) => Ok(answer),
+            None => bail!(NoAnswer { key, advice }),
+        }
     }
 
     pub async fn status(&self) -> Result<Status> {
-        self.ask("status", "").await
+        self.ask(key::STATUS, "").await
+    }
+
+    /// Keeps the promise for as long as it is polled.
+    pub async fn beat(&self, heartbeat: Heartbeat) -> ! {
+        let key = self.keys.key(key::HEARTBEAT);
+        loop {
+            let put = self.session.put(&key, heartbeat.id.to_string());
+            put.priority(Priority::RealTime).await.ok();
+            tokio::time::sleep(Duration::from_secs_f64(heartbeat.timeout_s / 10.0)).await;
+        }
     }
 
     /// The status just after the command. A refusal is an error.
@@ -106,7 +152,7 @@ impl Client {
 
             let next = self.status().await?;
             ensure!(next.boot == status.boot, "the daemon has restarted");
-            if next.revision > status.revision {
+            if next.revision >= status.revision {
                 status = next;
             }
         }

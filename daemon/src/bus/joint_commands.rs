@@ -8,19 +8,17 @@ use tactus_drivers::clock;
 use zenoh::sample::{Locality, Sample};
 use zenoh::{Session, Wait};
 
-use super::{Keys, real_time_publisher, zenoh_error};
+use super::{Keys, key, real_time_publisher, zenoh_error};
 use crate::messages::JointCommand;
 use crate::messages::ros::{JointTrajectory, Message};
 use crate::runners::arm::Inlet;
-
-const KEY: &str = "joint_commands";
 
 /// A function that publishes one command. It may wait on a slow peer, so give it its own thread.
 pub fn joint_command_publisher(
     session: &Session,
     keys: &Keys,
 ) -> Result<impl Fn(JointCommand) + use<>> {
-    let publisher = real_time_publisher(session, &keys.key(KEY))?;
+    let publisher = real_time_publisher(session, &keys.key(key::JOINT_COMMANDS))?;
 
     Ok(move |command: JointCommand| {
         let tag = serde_json::json!(command.tag).to_string();
@@ -33,7 +31,7 @@ pub fn joint_command_publisher(
     })
 }
 
-fn decode(sample: &Sample) -> Result<JointCommand> {
+pub(super) fn decode(sample: &Sample) -> Result<JointCommand> {
     let tag = sample.attachment().context("it has no attachment")?;
     Ok(JointCommand {
         tag: serde_json::from_slice(&tag.to_bytes())?,
@@ -44,7 +42,7 @@ fn decode(sample: &Sample) -> Result<JointCommand> {
 /// Only this daemon's own commands reach the inlet. Peers can watch the key, but not drive it.
 pub async fn receive_joint_commands(session: &Session, keys: &Keys, inlet: Inlet) -> Result<()> {
     let inlet = Mutex::new(inlet);
-    (session.declare_subscriber(keys.key(KEY)))
+    (session.declare_subscriber(keys.key(key::JOINT_COMMANDS)))
         .allowed_origin(Locality::SessionLocal)
         .callback(move |sample| {
             let mut inlet = inlet.lock().unwrap_or_else(PoisonError::into_inner);

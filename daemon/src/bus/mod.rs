@@ -1,28 +1,43 @@
 //! Zenoh: sessions that discover nobody, the robot's keys, and both ends of its interface.
 
+mod access;
 mod arm;
 mod camera;
 mod client;
+mod credentials;
+mod heartbeat;
 mod joint_commands;
+pub mod link;
 mod operators;
+mod session;
+mod status;
 mod streams;
 
 pub use arm::open_arm;
 pub use camera::ZenohCamera;
-pub use client::Client;
+pub use client::{Client, NoAnswer};
+pub use credentials::{Credentials, Tls};
+pub use heartbeat::Heartbeats;
 pub use joint_commands::{joint_command_publisher, receive_joint_commands};
 pub use operators::{Request, serve_operators};
-pub use streams::{NewestStatus, publish_joint_states, publish_previews, publish_status};
+pub use session::{ENVIRONMENT, dial_arm_host, listen};
+pub use status::{NewestStatus, publish_status};
+pub use streams::{publish_joint_states, publish_previews};
 
-use anyhow::{Context, Result};
-use serde_json::json;
+use anyhow::Result;
 use zenoh::bytes::Encoding;
 use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::{Session, Wait};
 
-/// The largest message that a peer may send.
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
+mod key {
+    pub const STATUS: &str = "status";
+    pub const HEARTBEAT: &str = "heartbeat";
+    pub const JOINT_STATES: &str = "joint_states";
+    pub const JOINT_COMMANDS: &str = "joint_commands";
+    pub const HOLD: &str = "arm/hold";
+    pub const BULLETIN: &str = "arm/bulletin";
+}
 
 /// The keys of one robot.
 #[derive(Clone, Debug)]
@@ -59,29 +74,4 @@ fn real_time_publisher(session: &Session, key: &str) -> Result<Publisher<'static
         .congestion_control(CongestionControl::Drop)
         .wait()
         .map_err(zenoh_error)
-}
-
-async fn open(mode: &str, listen: &[String], connect: &[String]) -> Result<Session> {
-    let config = json!({
-        "mode": mode,
-        "listen": {"endpoints": listen},
-        "connect": {"endpoints": connect},
-        "scouting": {"multicast": {"enabled": false}, "gossip": {"enabled": false}, "delay": 0},
-        "transport": {
-            "unicast": {"open_timeout": 2000},
-            "link": {"rx": {"max_message_size": MAX_MESSAGE_BYTES}},
-        },
-    });
-    let config = zenoh::Config::from_json5(&config.to_string()).map_err(zenoh_error)?;
-    zenoh::open(config).await.map_err(zenoh_error)
-}
-
-pub async fn listen(endpoints: &[String]) -> Result<Session> {
-    open("peer", endpoints, &[]).await.with_context(|| {
-        format!(
-            "cannot listen on {}; if another daemon is there, stop it, or choose another endpoint \
-             (zenoh.listen, or --listen for the demo)",
-            endpoints.join(", ")
-        )
-    })
 }

@@ -1,9 +1,10 @@
 //! The daemon's end of the operator interface: commands by put or by query, and status queries.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 use crossbeam::channel::Sender;
+use tactus_drivers::clock::{self, Stamp};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use zenoh::bytes::{Encoding, ZBytes};
@@ -11,10 +12,29 @@ use zenoh::query::Query;
 use zenoh::sample::SampleKind;
 use zenoh::{Session, Wait};
 
-use super::streams::NewestStatus;
-use super::{Keys, zenoh_error};
+use super::{Heartbeats, Keys, NewestStatus, key, zenoh_error};
 use crate::messages::{Answer, Command};
 use crate::runners::arm::Gate;
+use crate::service::vitals;
+
+/// The commands a second that reach the tick thread, and how many may come at once.
+const RATE_HZ: f64 = 25.0;
+const BURST: f64 = 25.0;
+
+/// The instant up to which earlier commands have used the rate.
+#[derive(Default)]
+struct Allowance(Mutex<Stamp>);
+
+impl Allowance {
+    fn spend(&self, now: Stamp) -> bool {
+        let mut spent = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = spent.max(now.plus(-BURST / RATE_HZ)).plus(1.0 / RATE_HZ);
+        if next <= now {
+            *spent = next;
+        }
+        next <= now
+    }
+}
 
 /// A command on its way to the tick thread.
 pub struct Request {
@@ -31,6 +51,8 @@ struct Desk {
     requests: Sender<Request>,
     status: NewestStatus,
     runtime: Handle,
+    stops: Allowance,
+    others: Allowance,
 }
 
 fn reply(query: &Query, key: &str, value: &impl serde::Serialize) {
@@ -43,8 +65,17 @@ fn reply(query: &Query, key: &str, value: &impl serde::Serialize) {
 }
 
 impl Desk {
-    /// Runs on Zenoh's thread, and does not wait.
-    fn receive(&self, key: &str, payload: Option<&ZBytes>, query: Option<Query>) {
+    /// For a command that the tick thread has not seen. A stop has taken effect all the same.
+    fn unseen(&self, stop: bool, reason: &str) -> Answer {
+        Answer {
+            accepted: stop,
+            reason: (!stop).then(|| reason.into()),
+            status: self.status.get(),
+        }
+    }
+
+    /// Runs on the Zenoh thread that serves the sender's link, so a flood slows only that link.
+    fn receive(self: &Arc<Self>, key: &str, payload: Option<&ZBytes>, query: Option<Query>) {
         // A command needs its exact key: a tool that browses `**` must not start or stop an arm.
         // Only a stop may be for any robot, as in `tactus/*/cmd/stop`.
         let exact = key
@@ -53,36 +84,43 @@ impl Desk {
         let Some(name) = exact.or(key.ends_with("/stop").then_some("stop")) else {
             return;
         };
-        let command = Command::parse(name, &payload.map(ZBytes::to_bytes).unwrap_or_default());
-        let stop = command == Ok(Command::Stop);
+        let stop = name == Command::Stop.name();
         if stop {
             self.gate.stop();
         }
 
+        let key = format!("{}{name}", self.command_prefix);
+        let allowance = if stop { &self.stops } else { &self.others };
+        if !allowance.spend(clock::now()) {
+            if let Some(query) = query {
+                let reason = format!("more than {RATE_HZ} commands a second are coming in");
+                reply(&query, &key, &self.unseen(stop, &reason));
+            }
+            return;
+        }
+
         let (answer, mut answered) = mpsc::channel(1);
         let request = Request {
-            command,
+            command: Command::parse(name, &payload.map(ZBytes::to_bytes).unwrap_or_default()),
             stops: self.gate.stops(),
             answer,
         };
         self.requests.try_send(request).ok();
 
-        let (key, status) = (
-            format!("{}{name}", self.command_prefix),
-            self.status.clone(),
-        );
-        let patience = Command::patience(name);
+        let (desk, patience) = (self.clone(), Command::patience(name));
         self.runtime.spawn(async move {
             let answer = tokio::time::timeout(patience, answered.recv()).await;
-            let answer = answer.ok().flatten().unwrap_or_else(|| Answer {
-                accepted: stop,
-                reason: (!stop).then(|| "the control loop is busy; try again".into()),
-                status: status.get(),
-            });
+            drop(answered);
+            let busy = vitals::alarm().unwrap_or("the control loop is busy; try again");
+            let answer = answer
+                .ok()
+                .flatten()
+                .unwrap_or_else(|| desk.unseen(stop, busy));
             // A status query that follows the answer must not see an earlier state.
-            status.offer(&answer.status);
+            desk.status.offer(&answer.status);
             if let Some(query) = query {
-                reply(&query, &key, &answer);
+                // It waits for a peer that does not read.
+                tokio::task::spawn_blocking(move || reply(&query, &key, &answer));
             }
         });
     }
@@ -91,7 +129,7 @@ impl Desk {
 pub async fn serve_operators(
     session: &Session,
     keys: &Keys,
-    gate: Arc<Gate>,
+    (gate, heartbeats): (Arc<Gate>, Arc<Heartbeats>),
     requests: Sender<Request>,
     status: NewestStatus,
 ) -> Result<()> {
@@ -101,7 +139,15 @@ pub async fn serve_operators(
         requests,
         status: status.clone(),
         runtime: Handle::current(),
+        stops: Allowance::default(),
+        others: Allowance::default(),
     });
+
+    (session.declare_subscriber(keys.key(key::HEARTBEAT)))
+        .callback(move |sample| heartbeats.hear(&sample.payload().to_bytes(), clock::now()))
+        .background()
+        .await
+        .map_err(zenoh_error)?;
 
     let for_puts = desk.clone();
     (session.declare_subscriber(keys.key("cmd/*")))
@@ -120,13 +166,22 @@ pub async fn serve_operators(
         .await
         .map_err(zenoh_error)?;
 
-    let (key, runtime) = (keys.key("status"), Handle::current());
+    let key = keys.key(key::STATUS);
     (session.declare_queryable(key.clone()))
-        .callback(move |query| {
-            let (key, status) = (key.clone(), status.get());
-            runtime.spawn(async move { reply(&query, &key, &status) });
-        })
+        .callback(move |query| reply(&query, &key, &status.get()))
         .background()
         .await
         .map_err(zenoh_error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flood_gets_one_burst_and_then_the_rate() {
+        let (allowance, start) = (Allowance::default(), Stamp(0).plus(1e6));
+        let passed = (0..=4000).filter(|ms| allowance.spend(start.plus(f64::from(*ms) / 1e3)));
+        assert_eq!(passed.count() as f64, BURST + 4.0 * RATE_HZ);
+    }
 }

@@ -1,8 +1,8 @@
-//! What the daemon publishes for watchers: status, joint states and camera previews.
+//! What the daemon publishes for watchers: joint states and camera previews.
 //!
 //! Each stream polls a queue that a real-time thread fills, so no peer can hold that thread up.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,20 +14,17 @@ use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::{Session, Wait};
 
-use super::{Keys, zenoh_error};
+use super::{Keys, key, zenoh_error};
 use crate::control::joints::ArmReport;
-use crate::control::supervisor::State;
-use crate::messages::Status;
 use crate::messages::ros::{CompressedImage, Header, JointState, Message};
 use crate::tap::Tap;
 
-const STATUS_POLL: Duration = Duration::from_millis(5);
 const JOINT_STATES_PERIOD: Duration = Duration::from_millis(10);
 const PREVIEW_PERIOD: Duration = Duration::from_millis(100);
 const PREVIEW_QUALITY: u8 = 85;
 
 /// Calls `poll` every `period`, for as long as the process runs.
-async fn stream(
+pub(super) async fn stream(
     session: &Session,
     key: String,
     (encoding, priority): (Encoding, Priority),
@@ -60,78 +57,6 @@ fn watched(publisher: &Publisher<'_>) -> bool {
         .is_ok_and(|status| status.matching())
 }
 
-/// The tick thread may not log, so its news is logged here.
-fn log_news(before: &Status, status: &Status) {
-    if status.state != before.state {
-        let reason = status.reason.as_deref();
-        match status.state {
-            State::Fault => tracing::error!(episode = status.episode, reason, "fault"),
-            state => tracing::info!(episode = status.episode, reason, "{state}"),
-        }
-    }
-    if let Some(refusal) = status
-        .refused
-        .as_ref()
-        .filter(|_| status.refused != before.refused)
-    {
-        tracing::warn!("refused a command: {refusal}");
-    }
-    if status.recording_error != before.recording_error {
-        tracing::error!("{}", status.recording_error.as_deref().unwrap_or_default());
-    }
-}
-
-/// The newest status that has left the tick thread, by the stream or in an answer.
-#[derive(Clone)]
-pub struct NewestStatus(Arc<Mutex<Status>>);
-
-impl NewestStatus {
-    pub(super) fn get(&self) -> Status {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-    }
-
-    pub(super) fn offer(&self, status: &Status) {
-        let mut newest = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if status.revision > newest.revision {
-            newest.clone_from(status);
-        }
-    }
-}
-
-pub async fn publish_status(
-    session: &Session,
-    keys: &Keys,
-    mut statuses: Tap<Status>,
-    first: Status,
-) -> Result<NewestStatus> {
-    let handle = NewestStatus(Arc::new(Mutex::new(first.clone())));
-    let (newest, mut before) = (handle.clone(), first);
-    let quality = (Encoding::APPLICATION_JSON, Priority::InteractiveHigh);
-
-    stream(
-        session,
-        keys.key("status"),
-        quality,
-        STATUS_POLL,
-        move |publisher| {
-            for status in statuses.drain() {
-                newest.offer(&status);
-                publisher
-                    .put(serde_json::json!(status).to_string())
-                    .wait()
-                    .ok();
-                log_news(&before, &status);
-                before = status;
-            }
-        },
-    )
-    .await?;
-    Ok(handle)
-}
-
 pub async fn publish_joint_states(
     session: &Session,
     keys: &Keys,
@@ -143,7 +68,7 @@ pub async fn publish_joint_states(
 
     stream(
         session,
-        keys.key("joint_states"),
+        keys.key(key::JOINT_STATES),
         quality,
         JOINT_STATES_PERIOD,
         move |publisher| {

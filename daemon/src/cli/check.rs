@@ -8,8 +8,13 @@ use super::output::Output;
 use super::run::Args;
 use crate::runners::live::preflight;
 
-pub async fn check(args: Args, output: &Output) -> Result<()> {
-    let findings = preflight(&args.rig()?).await?;
+pub async fn check(args: Args, arm: bool, output: &Output) -> Result<()> {
+    let rig = if arm {
+        args.rig()?.for_arm_host()?
+    } else {
+        args.rig()?
+    };
+    let findings = preflight(&rig).await?;
 
     let lines: Vec<_> = (findings.iter())
         .map(|finding| {

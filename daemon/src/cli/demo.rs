@@ -7,16 +7,17 @@ use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::output::{Output, headline, progress, shell_word};
-use super::run::interrupted;
+use super::run::{interrupted, unless_panicked};
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
-use crate::config::{DEFAULT_ENDPOINT, RecordingConfig};
+use crate::config::RecordingConfig;
 use crate::control::supervisor::State;
-use crate::messages::{Command, Outcome, StartOptions, Status};
+use crate::messages::{Command, HomeOptions, Outcome, StartOptions, Status};
 use crate::onnx_runtime;
 use crate::recording::Session;
 use crate::rig::Rig;
 use crate::runners::live::Daemon;
+use crate::sockets::DEFAULT_ENDPOINT;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,7 +101,7 @@ impl Operator {
     /// Ends early if somebody else stops the arm: nothing moves after a stop unless asked.
     async fn run_episodes(&mut self, trial: &Trial) -> Result<()> {
         for (episode, seed) in trial.episodes() {
-            let home = (episode > 1).then_some(Command::Home { pose: None });
+            let home = (episode > 1).then_some(Command::Home(HomeOptions::default()));
             for command in home.into_iter().chain([Command::Start(StartOptions {
                 seed: Some(seed),
                 ..StartOptions::default()
@@ -151,7 +152,7 @@ fn epilogue(outcomes: &[Outcome]) -> String {
 
 pub async fn run(args: Args, output: &Output) -> Result<()> {
     let (bundle, mut config) = args.policy.open(&args.trial)?;
-    config.zenoh.listen = vec![args.listen.clone()];
+    config.zenoh.listen = Some(vec![args.listen.clone()]);
     let (robot, rig) = (config.robot.clone(), Rig::new(config)?);
 
     let runtime = onnx_runtime::install_and_load(rig.config.policy.backend)?;
@@ -196,7 +197,10 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
     let closed = daemon.shut_down().await;
     output.episodes(&operator.outcomes, &epilogue(&operator.outcomes))?;
 
-    match worked.and(closed).and(stopped)?.recording_error {
+    match unless_panicked(worked.and(closed))
+        .and(stopped)?
+        .recording_error
+    {
         Some(error) => bail!(error),
         None => Ok(()),
     }

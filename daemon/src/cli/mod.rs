@@ -1,28 +1,34 @@
 //! The command line. Results go to standard output; logs and progress go to standard error.
 
 mod bench;
+mod certify;
 mod check;
 mod demo;
 mod inspect;
+mod logging;
+mod manual;
 mod operate;
 mod output;
 mod run;
 mod simulate;
+mod target;
 
-use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use serde_json::json;
 use tactus_models::Backend;
-use tracing_subscriber::EnvFilter;
 
 use self::output::Output;
+use self::target::Target;
 use crate::config::ConfigError;
-use crate::messages::{Command, StartOptions};
+use crate::messages::{Command, HomeOptions, StartOptions};
 use crate::onnx_runtime;
+use crate::service::vitals;
 
-/// `EX_CONFIG` of sysexits.h.
+/// `EX_SOFTWARE` and `EX_CONFIG` of sysexits.h.
+const EXIT_PANIC: u8 = 70;
 const EXIT_BAD_CONFIG: u8 = 78;
 
 /// A real-time runtime for memory-augmented robot policies.
@@ -43,8 +49,18 @@ enum Action {
     Demo(demo::Args),
     /// Run the daemon for a rig
     Run(run::Args),
+    /// Run a rig's arms alone, for a `tactus run` on another host
+    Arm(run::Args),
     /// Try everything that a rig needs, without moving it
-    Check(run::Args),
+    Check {
+        #[command(flatten)]
+        rig: run::Args,
+        /// Try what `tactus arm` needs
+        #[arg(long)]
+        arm: bool,
+    },
+    /// Set up mutual TLS for hosts and operators
+    Certify(certify::Args),
     /// List the RealSense cameras, with their USB speed and modes
     Devices,
     /// Start an episode
@@ -55,25 +71,28 @@ enum Action {
         /// What the policy is to do [default: the rig's policy.instruction]
         #[arg(long, value_name = "TEXT")]
         instruction: Option<String>,
+        /// Stay until the episode ends, and have the arm stop if this command or its link dies
+        #[arg(long, short)]
+        foreground: bool,
 
         #[command(flatten)]
-        target: operate::Target,
+        target: Target,
     },
     /// Brake the arms, and end the episode or the homing move
-    Stop(operate::Target),
+    Stop(Target),
     /// Move slowly to the home pose, then open the grippers
     Home {
         /// Move to this named pose instead, and keep any grip
         pose: Option<String>,
         #[command(flatten)]
-        target: operate::Target,
+        target: Target,
     },
     /// Clear a latched fault, without moving
-    Recover(operate::Target),
+    Recover(Target),
     /// Swap the idle daemon's bundle for another
     Load(operate::LoadArgs),
     /// Show what the daemon is doing
-    Status(operate::Target),
+    Status(Target),
     /// Score a policy on the simulator in lock-step, as fast as it goes
     Eval(simulate::EvalArgs),
     /// Record the scripted expert, for training
@@ -87,6 +106,10 @@ enum Action {
     /// Manage ONNX Runtime
     #[command(subcommand)]
     Runtime(RuntimeAction),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write man pages into a folder
+    Manual { folder: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -103,19 +126,7 @@ pub fn main() -> u8 {
     let cli = Cli::parse();
 
     // The demo draws the daemon's state itself.
-    let streams = if matches!(cli.action, Action::Demo(_)) {
-        "warn"
-    } else {
-        "info"
-    };
-    let quiet = format!("error,ort=off,zenoh=off,tactus=info,tactus::bus::streams={streams}");
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| quiet.into()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    logging::start(!matches!(cli.action, Action::Demo(_)));
 
     let output = Output::new(cli.json);
     match dispatch(cli.action, &output) {
@@ -124,6 +135,8 @@ pub fn main() -> u8 {
             output.failure(&error);
             if error.is::<ConfigError>() {
                 EXIT_BAD_CONFIG
+            } else if vitals::panic().is_some() {
+                EXIT_PANIC
             } else {
                 1
             }
@@ -137,22 +150,37 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
     match action {
         Action::Demo(args) => block_on(demo::run(args, output)),
         Action::Run(args) => block_on(run::run(args)),
-        Action::Check(args) => block_on(check::check(args, output)),
+        Action::Arm(args) => block_on(run::arm(args)),
+        Action::Check { rig, arm } => block_on(check::check(rig, arm, output)),
+        Action::Certify(args) => certify::run(args, output),
+        Action::Completions { shell } => manual::completions(shell, output),
+        Action::Manual { folder } => manual::pages(&folder, output),
         Action::Devices => check::devices(output),
         Action::Start {
             seed,
             instruction,
+            foreground,
             target,
-        } => operate(
-            target,
-            Some(Command::Start(StartOptions { seed, instruction })),
-        ),
+        } => {
+            let heartbeat = foreground.then(operate::heartbeat);
+            operate(
+                target,
+                Some(Command::Start(StartOptions {
+                    seed,
+                    instruction,
+                    heartbeat,
+                })),
+            )
+        }
         Action::Load(args) => {
             let source = args.source()?;
             operate(args.target, Some(Command::Load(source)))
         }
         Action::Stop(target) => operate(target, Some(Command::Stop)),
-        Action::Home { pose, target } => operate(target, Some(Command::Home { pose })),
+        Action::Home { pose, target } => {
+            let heartbeat = Some(operate::heartbeat());
+            operate(target, Some(Command::Home(HomeOptions { pose, heartbeat })))
+        }
         Action::Recover(target) => operate(target, Some(Command::Recover)),
         Action::Status(target) => operate(target, None),
         Action::Eval(args) => simulate::eval(args, output),

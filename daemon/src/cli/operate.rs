@@ -6,23 +6,13 @@ use anyhow::{Result, bail, ensure};
 
 use super::output::{Output, headline, shell_word};
 use super::run::interrupted;
+use super::target::Target;
 use crate::bus::Client;
-use crate::config::DEFAULT_ENDPOINT;
 use crate::control::homing::arrived;
 use crate::control::supervisor::State;
-use crate::messages::{BundleSource, Command, StartOptions, Status};
-use crate::rig::HOME;
-
-#[derive(clap::Args)]
-pub struct Target {
-    /// Where the daemon listens
-    #[arg(long, value_name = "ENDPOINT", env = "TACTUS_CONNECT", default_value = DEFAULT_ENDPOINT)]
-    connect: String,
-
-    /// The robot's name [default: the one that answers]
-    #[arg(long)]
-    robot: Option<String>,
-}
+use crate::messages::{BundleSource, Command, Heartbeat, StartOptions, Status};
+use crate::rig::{HOME, Side};
+use crate::runners::live::random;
 
 #[derive(clap::Args)]
 pub struct LoadArgs {
@@ -59,14 +49,20 @@ fn describe(status: &Status) -> String {
         None => format!("{}: {}", status.robot, status.state),
     }];
 
-    lines.push(format!(
-        "policy {} on {} at {} Hz, cadence {}, delay_ticks {}",
-        status.policy,
-        status.backend,
-        status.rate_hz,
-        status.pacing.cadence,
-        status.pacing.delay_ticks
-    ));
+    lines.push(match (status.side, &status.holder) {
+        (Side::Arm, Some(_)) => "arm host, held by a `tactus run`".into(),
+        (Side::Arm, None) => "arm host, with no `tactus run` connected".into(),
+        (Side::Policy, _) => format!(
+            "policy {} on {} at {} Hz, cadence {}, delay_ticks {}",
+            status.policy,
+            status.backend,
+            status.rate_hz,
+            status.pacing.cadence,
+            status.pacing.delay_ticks
+        ),
+    });
+    let round_trip = status.figures.link_round_trip_ms;
+    lines.extend(round_trip.map(|ms| format!("the arm host is {ms:.2} ms away and back")));
     lines.extend(
         status
             .loading
@@ -79,8 +75,13 @@ fn describe(status: &Status) -> String {
     if status.speed_scale < 1.0 {
         lines.push(format!("limits are scaled by {}", status.speed_scale));
     }
-    if status.state == State::Running {
+    if status.state == State::Running && status.side == Side::Policy {
         lines.push(format!("episode {}, tick {}", status.episode, status.tick));
+        let figures = &status.figures;
+        lines.push(format!(
+            "tick {}; lateness {}",
+            figures.tick_time, figures.tick_lateness
+        ));
         let followed = status.instruction.iter().filter(|_| status.reads_language);
         lines.extend(followed.map(|text| format!("instruction: {text:?}")));
     } else if let Some(outcome) = &status.last_episode {
@@ -96,33 +97,54 @@ fn describe(status: &Status) -> String {
     lines.join("\n")
 }
 
+/// What a command that stays in the foreground promises.
+pub fn heartbeat() -> Heartbeat {
+    Heartbeat {
+        id: random() >> 11,
+        timeout_s: 1.0,
+    }
+}
+
+/// Sends the command, and waits until the robot is idle or in fault.
+async fn see_through(client: &Client, command: Command) -> Result<Status> {
+    // Whoever interrupts a command that is moving the arm means the arm too.
+    let (interrupted, heartbeat) = (interrupted()?, command.heartbeat());
+    let work = async { client.settle(client.send(command).await?, |_| ()).await };
+
+    tokio::select! {
+        status = work => status,
+        () = interrupted => client.stop().await,
+        Some(()) = async { client.beat(heartbeat?).await } => unreachable!("it beats for ever"),
+    }
+}
+
 /// Sends `command`, or with none just asks for the status.
 pub async fn run(target: Target, command: Option<Command>, output: &Output) -> Result<()> {
-    let client = Client::connect(&target.connect, target.robot.as_deref()).await?;
-
     let status = match command.clone() {
-        None => client.status().await?,
-        Some(Command::Stop) => client.stop().await?,
-        Some(command @ (Command::Start(_) | Command::Load(_))) => client.send(command).await?,
-        Some(command) => {
-            // Whoever interrupts a command that is moving the arm means the arm too.
-            let interrupted = interrupted()?;
-            let accepted = client.send(command).await?;
-            tokio::select! {
-                status = client.settle(accepted, |_| ()) => status?,
-                () = interrupted => client.stop().await?,
-            }
-        }
+        None => target.choose().await?.1,
+        Some(Command::Stop) => target.stop().await?,
+        Some(
+            command @ (Command::Start(StartOptions {
+                heartbeat: None, ..
+            })
+            | Command::Load(_)),
+        ) => target.choose().await?.0.send(command).await?,
+        Some(command) => see_through(&target.choose().await?.0, command).await?,
     };
     output.result(&status, describe(&status))?;
 
     let reason = status.reason.as_deref().unwrap_or_default();
     match command {
-        Some(Command::Home { pose }) if reason != arrived(pose.as_deref().unwrap_or(HOME)) => {
+        Some(Command::Home(options))
+            if reason != arrived(options.pose.as_deref().unwrap_or(HOME)) =>
+        {
             bail!("the arm did not get there: {reason}")
         }
         Some(Command::Recover) if status.state == State::Fault => {
             bail!("the fault is back: {reason}")
+        }
+        Some(Command::Start(_)) if status.state == State::Fault => {
+            bail!("the episode ended in a fault: {reason}")
         }
         Some(Command::Start(StartOptions {
             instruction: Some(_),

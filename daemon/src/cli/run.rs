@@ -1,15 +1,16 @@
-//! `tactus run`: the daemon as a service.
+//! `tactus run` and `tactus arm`: the daemon as a service.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::onnx_runtime;
 use crate::recording::Session;
 use crate::rig::Rig;
-use crate::runners::live::Daemon;
+use crate::runners::live::{ArmHost, Daemon};
+use crate::service::{last_run, systemd, vitals};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +50,8 @@ fn outlives_terminal() -> bool {
     mask.is_some_and(|mask| u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & 1 == 1))
 }
 
-/// Completes on Ctrl-C, on SIGTERM, or when the terminal goes away. Listening starts at the call.
+/// Completes on Ctrl-C, on SIGTERM, when the terminal goes away, or after a thread's panic.
+/// Listening starts at the call.
 pub fn interrupted() -> Result<impl Future<Output = ()>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -64,38 +66,68 @@ pub fn interrupted() -> Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
             _ = hang_up.recv() => {}
+            () = vitals::panicked() => {}
         }
     })
 }
 
+/// A panic outweighs however the shutdown went.
+pub fn unless_panicked(closed: Result<()>) -> Result<()> {
+    match vitals::panic() {
+        Some(cause) => bail!("{cause}; please report this"),
+        None => closed,
+    }
+}
+
+/// Tells whoever waits that the daemon is ready, and in the end awaits `shut_down`.
+async fn serve(
+    robot: &str,
+    endpoints: &str,
+    shut_down: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let interrupted = interrupted()?;
+    last_run::expect(None);
+    tracing::info!(robot, "robot `{robot}` is idle at {endpoints}");
+    systemd::ready();
+
+    interrupted.await;
+    let closed = tokio::join!(shut_down, async { systemd::stopping() }).0;
+    if vitals::alarm().is_none() {
+        last_run::end_in_order();
+    }
+    unless_panicked(closed)
+}
+
 pub async fn run(args: Args) -> Result<()> {
     let rig = args.rig()?;
-    let config = rig.config.clone();
+    let (config, side) = (rig.config.clone(), rig.side);
     let bundle = config.open_bundle()?;
 
+    let mut made = None;
     let session = || {
-        let session = (config
-            .recording
-            .folder()
-            .and_then(|folder| Session::dated(&folder)))
-        .map_err(|error| config.error("recording.dir", format!("{error:#}")))?;
+        let unusable = |error| config.error("recording.dir", format!("{error:#}"));
+        let folder = config.recording.folder().map_err(unusable)?;
+        Session::open(&folder).map_err(unusable)?;
+        last_run::claim(&folder, &config.robot, side)?;
+
+        let session = Session::dated(&folder).map_err(unusable)?;
         tracing::info!("recording to {}", session.folder().display());
+        made = Some(session.folder().to_owned());
         Ok(session)
     };
-    let daemon = Daemon::start(
-        rig,
-        bundle,
-        &onnx_runtime::load(config.policy.backend)?,
-        session,
-    )
-    .await?;
+    let runtime = onnx_runtime::load(config.policy.backend)?;
+    let daemon = Daemon::start(rig, bundle, &runtime, session)
+        .await
+        .inspect_err(|_| {
+            // It holds no episode, and systemd may try again every few seconds.
+            made.map(std::fs::remove_dir_all);
+        })?;
+    serve(&config.robot, &daemon.endpoints.clone(), daemon.shut_down()).await
+}
 
-    let interrupted = interrupted()?;
-    tracing::info!(
-        "robot `{}` is idle at {}",
-        config.robot,
-        config.zenoh.listen.join(", ")
-    );
-    interrupted.await;
-    daemon.shut_down().await
+pub async fn arm(args: Args) -> Result<()> {
+    let rig = args.rig()?.for_arm_host()?;
+    let robot = rig.config.robot.clone();
+    let host = ArmHost::start(rig).await?;
+    serve(&robot, &host.endpoints.clone(), host.shut_down()).await
 }

@@ -1,10 +1,12 @@
 //! A rig's configuration file, as it is written. `rig` checks what it means.
 
 mod devices;
+mod network;
 
 pub use devices::{
     ArmConfig, ArmKind, Base, CameraConfig, CameraKind, ZenohArmConfig, ZenohCameraConfig,
 };
+pub use network::{AccessConfig, ArmHostConfig, MetricsConfig, POLICY_HOST, ZenohConfig};
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,11 +14,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::sim::Task;
-use tactus_models::{Backend, Bundle, Manifest, Threads};
+use tactus_models::{Backend, Bundle, Manifest, Threads, with_nearest};
 
 use crate::control::budget::Cadence;
-
-pub const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
 
 /// A mistake in the configuration. Trying again cannot help, and the exit code says so.
 #[derive(Debug, thiserror::Error)]
@@ -36,6 +36,11 @@ pub struct Config {
     pub policy: PolicyConfig,
     #[serde(default)]
     pub zenoh: ZenohConfig,
+    #[serde(default)]
+    pub access: AccessConfig,
+    pub arm_host: Option<ArmHostConfig>,
+    #[serde(default)]
+    pub metrics: MetricsConfig,
     #[serde(default)]
     pub recording: RecordingConfig,
     #[serde(default)]
@@ -61,23 +66,20 @@ pub struct PolicyConfig {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct ZenohConfig {
-    pub listen: Vec<String>,
-}
-
-impl Default for ZenohConfig {
-    fn default() -> Self {
-        Self {
-            listen: vec![DEFAULT_ENDPOINT.into()],
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, default)]
 pub struct RecordingConfig {
     pub dir: Option<PathBuf>,
+    /// Once the recordings take this much, no episode starts.
+    pub budget_gb: f64,
+}
+
+impl Default for RecordingConfig {
+    fn default() -> Self {
+        Self {
+            dir: None,
+            budget_gb: 100.0,
+        }
+    }
 }
 
 impl RecordingConfig {
@@ -126,6 +128,27 @@ pub struct Inject {
     pub tick_stall: Option<Stall>,
     pub camera_stall: Option<Stall>,
     pub recorder_stall: Option<Stall>,
+    pub panic: Option<Panic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Panic {
+    pub at_tick: u32,
+    pub thread: Doomed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Doomed {
+    Tick,
+    Planner,
+    Servo,
+    Gripper,
+    Camera,
+    Commands,
+    Recorder,
+    Status,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -159,7 +182,13 @@ impl Config {
         let folder = path.parent().unwrap_or(path);
         let bags = (config.cameras.values_mut())
             .filter_map(|camera| Some(&mut camera.realsense.as_mut()?.bag));
-        for path in bags.chain([&mut config.policy.bundle, &mut config.recording.dir]) {
+        let others = [
+            &mut config.policy.bundle,
+            &mut config.recording.dir,
+            &mut config.access.credentials,
+        ];
+        let arm_hosts = config.arm_host.iter_mut().map(|host| &mut host.credentials);
+        for path in bags.chain(others).chain(arm_hosts) {
             *path = path.as_ref().map(|path| folder.join(path));
         }
         Ok(config)
@@ -170,7 +199,7 @@ impl Config {
             Ok(config) => Ok(Self { origin, ..config }),
             Err(error) => Err(ConfigError {
                 place: origin,
-                problem: error.to_string(),
+                problem: with_nearest(&error.to_string()),
             }),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use tactus_drivers::Joints;
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::motion::MotionFault;
@@ -13,7 +14,7 @@ use super::beat::BACKLOG_LIMIT_S;
 const LEAD_UP: usize = 50;
 
 /// What a servo says after each cycle.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ArmReport {
     pub at: Stamp,
     pub measured: Joints,
@@ -31,6 +32,7 @@ pub struct ArmReport {
     pub braking_began: Option<Stamp>,
     /// Seconds from `at` until the servo ran, if it was waiting at that instant.
     pub woke_late_by: Option<f64>,
+    #[serde(skip)]
     pub fault: Option<MotionFault>,
     /// How many `recover` requests the servo has carried out.
     pub recoveries: u64,

@@ -10,6 +10,7 @@ pub mod episode;
 pub mod frames;
 pub mod homing;
 pub mod joints;
+pub mod offset;
 pub mod shortfall;
 pub mod supervisor;
 

@@ -30,6 +30,14 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
+    /// Idle, with the reason for which the daemon's last run ended.
+    pub fn new(reason: Option<String>) -> Self {
+        Self {
+            state: State::Idle,
+            reason,
+        }
+    }
+
     pub fn state(&self) -> State {
         self.state
     }

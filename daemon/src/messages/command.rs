@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tactus_models::with_nearest;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     Start(StartOptions),
     Stop,
-    Home { pose: Option<String> },
+    Home(HomeOptions),
     Recover,
     Load(BundleSource),
 }
@@ -20,6 +21,24 @@ pub enum Command {
 pub struct StartOptions {
     pub seed: Option<u64>,
     pub instruction: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Heartbeat>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HomeOptions {
+    pub pose: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heartbeat: Option<Heartbeat>,
+}
+
+/// The sender's promise to put `id` on the key `heartbeat` for as long as the arm is to move.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Heartbeat {
+    pub id: u64,
+    pub timeout_s: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,12 +59,6 @@ impl std::fmt::Display for BundleSource {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct HomeOptions {
-    pose: Option<String>,
-}
-
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NoOptions {}
@@ -59,7 +72,7 @@ fn options<T: DeserializeOwned>(name: &str, payload: &[u8]) -> Result<T, String>
         .map_err(|error| format!("`{name}` takes a JSON object or nothing: {error}"))?;
 
     serde_path_to_error::deserialize(serde_json::Value::Object(object))
-        .map_err(|error| format!("`{name}`: {error}"))
+        .map_err(|error| with_nearest(&format!("`{name}`: {error}")))
 }
 
 impl Command {
@@ -76,23 +89,31 @@ impl Command {
             Self::Start(_) => "start",
             Self::Load(_) => "load",
             Self::Stop => "stop",
-            Self::Home { .. } => "home",
+            Self::Home(_) => "home",
             Self::Recover => "recover",
         }
     }
 
     pub fn payload(&self) -> String {
         match self.clone() {
-            Self::Home { pose } => serde_json::json!(HomeOptions { pose }).to_string(),
+            Self::Home(options) => serde_json::json!(options).to_string(),
             Self::Start(options) => serde_json::json!(options).to_string(),
             Self::Load(source) => serde_json::json!(source).to_string(),
             _ => String::new(),
         }
     }
 
+    pub fn heartbeat(&self) -> Option<Heartbeat> {
+        match self {
+            Self::Start(options) => options.heartbeat,
+            Self::Home(options) => options.heartbeat,
+            _ => None,
+        }
+    }
+
     /// A stop is a stop, whatever comes with it.
     pub fn parse(name: &str, payload: &[u8]) -> Result<Self, String> {
-        match name {
+        let command = match name {
             "stop" => Ok(Self::Stop),
             _ if payload.len() > Self::MAX_PAYLOAD_BYTES => Err(format!(
                 "a command may have at most {} bytes",
@@ -106,11 +127,18 @@ impl Command {
                 Ok(source) => Ok(Self::Load(source)),
                 Err(_) => Err(r#"`load` takes {"bundle": FOLDER} or {"demo": NAME}"#.into()),
             },
-            "home" => options(name, payload).map(|HomeOptions { pose }| Self::Home { pose }),
+            "home" => options(name, payload).map(Self::Home),
             "recover" => options(name, payload).map(|NoOptions {}| Self::Recover),
             _ => Err(format!(
-                "there is no command `{name}`; use start, stop, home, recover or load"
+                "there is no command `{name:.64}`; use start, stop, home, recover or load"
             )),
+        }?;
+
+        match command.heartbeat() {
+            Some(heartbeat) if !(0.1..=10.0).contains(&heartbeat.timeout_s) => {
+                Err("heartbeat.timeout_s must be from 0.1 to 10".into())
+            }
+            _ => Ok(command),
         }
     }
 }
@@ -126,12 +154,17 @@ mod tests {
             Command::Start(StartOptions {
                 seed: Some(u64::MAX),
                 instruction: Some("pose le bloc \"rouge\"\n".into()),
+                heartbeat: Some(Heartbeat {
+                    id: 7,
+                    timeout_s: 0.5,
+                }),
             }),
             Command::Load(BundleSource::Bundle("/bundles/a b".into())),
             Command::Load(BundleSource::Demo("recat-recall".into())),
-            Command::Home {
+            Command::Home(HomeOptions {
                 pose: Some("park".into()),
-            },
+                heartbeat: None,
+            }),
             Command::Recover,
         ] {
             assert_eq!(
@@ -144,9 +177,10 @@ mod tests {
     #[test]
     fn bad_payload_names_the_field_but_never_blocks_a_stop() {
         for (payload, names) in [
+            (r#"{"sed": 1}"#, "`heartbeat`; the nearest is `seed`"),
             (
-                r#"{"sed": 1}"#,
-                "unknown field `sed`, expected `seed` or `instruction`",
+                r#"{"heartbeat": {"id": 1, "timeout_s": 60}}"#,
+                "from 0.1 to 10",
             ),
             (r#"{"seed": -1}"#, "seed: invalid value"),
             ("[1]", "JSON object"),

@@ -3,12 +3,12 @@
 use serde::{Deserialize, Serialize};
 use tactus_drivers::clock::Stamp;
 
-use super::ros::JointTrajectory;
+use super::ros::{Header, JointTrajectory};
 
 /// The attachment that says whose command this is and how long it holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CommandTag {
-    /// Differs each time the daemon starts.
+    /// Differs each time the daemon starts. Between two hosts, it is the lease.
     pub boot: String,
     /// 0 while homing.
     pub episode: u64,
@@ -36,5 +36,13 @@ impl JointCommand {
             },
             trajectory,
         }
+    }
+
+    /// The same command under a lease, for a host whose clock is `offset` seconds ahead.
+    pub fn for_host(&self, lease: &str, offset: f64) -> Self {
+        let mut trajectory = self.trajectory.clone();
+        let start = Stamp(trajectory.header.stamp.nanos()).plus(offset);
+        trajectory.header = Header::new(start, "");
+        Self::new(lease, self.tag.episode, self.tag.sequence, trajectory)
     }
 }

@@ -2,9 +2,10 @@
 
 mod command;
 mod joint_command;
+pub mod link;
 pub mod ros;
 mod status;
 
-pub use command::{BundleSource, Command, StartOptions};
+pub use command::{BundleSource, Command, Heartbeat, HomeOptions, StartOptions};
 pub use joint_command::{CommandTag, JointCommand};
-pub use status::{Answer, Outcome, ServoState, Status};
+pub use status::{Answer, Figures, Outcome, ServoState, Status};

@@ -1,5 +1,6 @@
 //! The JSON that operators get: answers, the status, and an episode's outcome.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use tactus_models::{Backend, Precision};
 
 use crate::control::budget::Pacing;
 use crate::control::supervisor::State;
+use crate::rig::Side;
 use crate::timings::Summary;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,7 +24,11 @@ pub struct Answer {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub robot: String,
+    #[serde(default)]
+    pub side: Side,
     pub boot: String,
+    /// On an arm host, the lease of whoever holds the arms.
+    pub holder: Option<String>,
     /// Rises with every status of a boot.
     pub revision: u64,
     pub state: State,
@@ -61,6 +67,8 @@ pub struct Status {
     /// How late the servos have woken since the boot. It is brought up to date once a second.
     #[serde(default)]
     pub servo_lateness: Summary,
+    #[serde(flatten)]
+    pub figures: Figures,
     pub limited: bool,
     /// Stop commands since the boot. A script that sees this rise should not move the arm again.
     pub stops: u64,
@@ -68,6 +76,29 @@ pub struct Status {
     pub refused: Option<String>,
     pub recording_error: Option<String>,
     pub last_episode: Option<Outcome>,
+}
+
+/// How healthy the loops are. Counts and summaries are of the running or last episode.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Figures {
+    /// The latest tick's.
+    pub lateness_ms: f64,
+    pub tick_lateness: Summary,
+    pub tick_time: Summary,
+    pub plan_time: Summary,
+    pub overruns: u32,
+    pub late_plans: u32,
+    pub reused_frames: u32,
+    pub limited_ticks: u32,
+    /// Since each camera's newest frame was captured.
+    pub frame_age_ms: BTreeMap<String, f64>,
+    /// Ticks that wait for the disk.
+    pub recorder_backlog: u32,
+    pub recorded_bytes: u64,
+    pub recording_budget_bytes: u64,
+    pub link_round_trip_ms: Option<f64>,
+    pub refused_joint_commands: u64,
 }
 
 /// How an episode went.

@@ -3,11 +3,13 @@
 mod reader;
 mod recorder;
 mod session;
+mod space;
 mod writer;
 
 pub use reader::{Reader, RecordedTick};
 pub use recorder::{Recorder, Take};
 pub use session::Session;
+pub use space::Space;
 pub use writer::Writer;
 
 use std::path::PathBuf;

@@ -1,30 +1,38 @@
 //! The recorder's thread. The tick thread hands it records and never waits for it.
 
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use crossbeam::channel::{Receiver, Sender, bounded};
+use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
-use super::{Header, Session, TickRecord, Writer};
-use crate::config::Stall;
+use super::{Header, Session, Space, TickRecord, Writer};
+use crate::config::{Config, Stall};
+use crate::control::End;
 use crate::messages::Outcome;
+use crate::service::vitals;
 
-/// Ticks that may wait for the disk. Any more are left out, and declared as a gap.
+/// Ticks that may wait for the disk. One more is declared as a gap, and ends the episode.
 const BACKLOG_TICKS: usize = 256;
 const BACKLOG_EPISODES: usize = 4;
+const MEASURE_EVERY: Duration = Duration::from_secs(1);
 
 struct Job {
     path: PathBuf,
     header: Header,
     ticks: Receiver<TickRecord>,
     outcome: Receiver<Outcome>,
+    failure: Arc<OnceLock<String>>,
 }
 
 pub struct Recorder {
     session: Session,
+    pub space: Arc<Space>,
     jobs: Sender<Job>,
     errors: Receiver<String>,
+    /// The newest episode's queue, to tell its length.
+    waiting: Option<Receiver<TickRecord>>,
 }
 
 /// One episode on its way to the recorder.
@@ -32,66 +40,97 @@ pub struct Take {
     path: PathBuf,
     ticks: Sender<TickRecord>,
     outcome: Sender<Outcome>,
+    failure: Arc<OnceLock<String>>,
     lost_ticks: u32,
 }
 
 impl Job {
-    fn write(self, stall: Option<Stall>) -> Result<()> {
-        let mut writer = Writer::create(&self.path, self.header)?;
+    fn write(&self, space: &Space, stall: Option<Stall>) -> Result<()> {
+        let (mut writer, mut counted) = (Writer::create(&self.path, self.header.clone())?, 0);
+        let mut count =
+            |size: u64| space.add(size.saturating_sub(std::mem::replace(&mut counted, size)));
+
         for record in &self.ticks {
+            vitals::checkpoint("recorder");
             std::thread::sleep(Stall::on(stall, record.tick));
             writer.write(record)?;
+            count(writer.size()?);
         }
-        writer.finish(&self.outcome.recv().context("the episode had no outcome")?)
+        writer.finish(&self.outcome.recv().context("the episode had no outcome")?)?;
+        count(self.path.metadata()?.len());
+        Ok(())
+    }
+}
+
+fn record(jobs: &Receiver<Job>, failed: &Sender<String>, space: &Space, stall: Option<Stall>) {
+    loop {
+        match jobs.recv_timeout(MEASURE_EVERY) {
+            Ok(job) => {
+                if let Err(error) = job.write(space, stall) {
+                    space.refresh();
+                    let message = format!("{} is incomplete: {error:#}", job.path.display());
+                    failed
+                        .try_send(job.failure.get_or_init(|| message).clone())
+                        .ok();
+                    job.ticks.iter().for_each(drop);
+                }
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+        space.refresh();
     }
 }
 
 impl Recorder {
-    /// `stall` is for `sim.inject`.
-    pub fn spawn(session: Session, stall: Option<Stall>) -> Result<Self> {
+    pub fn spawn(session: Session, config: &Config) -> Result<Self> {
         let (jobs, queued) = bounded::<Job>(BACKLOG_EPISODES);
         let (failed, errors) = bounded(BACKLOG_EPISODES);
+        let space = Arc::new(Space::new(session.shelf(), config.recording.budget_gb));
 
+        let (measured, stall) = (space.clone(), config.sim.inject.recorder_stall);
         std::thread::Builder::new()
             .name("recorder".into())
-            .spawn(move || {
-                for job in queued {
-                    let path = job.path.clone();
-                    if let Err(error) = job.write(stall) {
-                        let message = format!("{} is incomplete: {error:#}", path.display());
-                        failed.try_send(message).ok();
-                    }
-                }
-            })?;
+            .spawn(move || record(&queued, &failed, &measured, stall))?;
 
         Ok(Self {
             session,
+            space,
             jobs,
             errors,
+            waiting: None,
         })
     }
 
+    /// Ticks of the running or last episode that wait for the disk.
+    pub fn backlog(&self) -> u32 {
+        self.waiting.as_ref().map_or(0, |queue| queue.len() as u32)
+    }
+
     pub fn check_ready(&self) -> Result<(), String> {
-        if self.jobs.is_full() {
+        if self.jobs.is_full() || self.backlog() as usize == BACKLOG_TICKS {
             let folder = self.session.folder().display();
             return Err(format!(
                 "the recorder is still writing earlier episodes to {folder}"
             ));
         }
-        Ok(())
+        self.space.check()
     }
 
     /// Call `check_ready` first, or the whole episode counts as lost.
-    pub fn begin(&self, header: Header) -> Take {
+    pub fn begin(&mut self, header: Header) -> Take {
         let path = self.session.episode_path(header.episode);
         let (ticks, tick_queue) = bounded(BACKLOG_TICKS);
         let (outcome, outcome_queue) = bounded(1);
+        let failure = Arc::<OnceLock<_>>::default();
+        self.waiting = Some(tick_queue.clone());
 
         let job = Job {
             path: path.clone(),
             header,
             ticks: tick_queue,
             outcome: outcome_queue,
+            failure: failure.clone(),
         };
         self.jobs.try_send(job).ok();
 
@@ -99,6 +138,7 @@ impl Recorder {
             path,
             ticks,
             outcome,
+            failure,
             lost_ticks: 0,
         }
     }
@@ -120,8 +160,17 @@ impl Recorder {
 }
 
 impl Take {
-    pub fn try_record(&mut self, record: TickRecord) {
-        self.lost_ticks += u32::from(self.ticks.try_send(record).is_err());
+    /// An episode that cannot be recorded does not go on.
+    pub fn try_record(&mut self, record: TickRecord) -> Result<(), End> {
+        let cause = match self.failure.get() {
+            Some(failure) => failure.clone(),
+            None if self.ticks.try_send(record).is_ok() => return Ok(()),
+            None => format!(
+                "the recorder is {BACKLOG_TICKS} ticks behind; put recording.dir on a faster disk"
+            ),
+        };
+        self.lost_ticks += 1;
+        Err(End::Fault(cause))
     }
 
     /// Completes the outcome with the file and its losses, and has it written.

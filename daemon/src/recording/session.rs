@@ -1,5 +1,6 @@
 //! A session's folder. Episodes are numbered on from those already in it, never written over.
 
+use std::fs::{DirEntry, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,14 +9,32 @@ use tactus_models::Bundle;
 #[derive(Clone, Debug)]
 pub struct Session {
     folder: PathBuf,
+    /// The folder that the disk budget is for: the one above a dated session, or else its own.
+    shelf: PathBuf,
     earlier: u64,
+}
+
+pub(super) fn episode_number(entry: &DirEntry) -> Option<u32> {
+    let name = entry.file_name().into_string().ok()?;
+    name.strip_prefix("episode-")?
+        .strip_suffix(".mcap")?
+        .parse()
+        .ok()
+}
+
+/// Has a new file's or folder's name outlast a loss of power.
+pub(super) fn sync_name(path: &Path) -> std::io::Result<()> {
+    File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()
 }
 
 impl Session {
     /// A new folder under `parent`, named by the local time.
     pub fn dated(parent: &Path) -> Result<Self> {
         let name = jiff::Zoned::now().strftime("%Y-%m-%d_%H-%M-%S");
-        Self::open(&parent.join(format!("{name}_{}", std::process::id())))
+        Ok(Self {
+            shelf: std::path::absolute(parent)?,
+            ..Self::open(&parent.join(format!("{name}_{}", std::process::id())))?
+        })
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
@@ -27,29 +46,29 @@ impl Session {
         );
         std::fs::create_dir_all(folder).with_context(context)?;
         tempfile::tempfile_in(folder).with_context(context)?;
+        // The folder above may be closed to us.
+        sync_name(folder).ok();
 
-        let number = |entry: std::fs::DirEntry| {
-            let name = entry.file_name().into_string().ok()?;
-            name.strip_prefix("episode-")?
-                .strip_suffix(".mcap")?
-                .parse::<u32>()
-                .ok()
-        };
         let earlier = folder
             .read_dir()
             .with_context(context)?
             .flatten()
-            .filter_map(number)
+            .filter_map(|entry| episode_number(&entry))
             .max();
 
         Ok(Self {
             folder: std::path::absolute(folder)?,
+            shelf: std::path::absolute(folder)?,
             earlier: earlier.unwrap_or(0).into(),
         })
     }
 
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    pub fn shelf(&self) -> &Path {
+        &self.shelf
     }
 
     /// The file for this process's nth episode, from 1.
@@ -71,7 +90,11 @@ impl Session {
             let context = || format!("cannot write to {}", copy.display());
             std::fs::create_dir_all(&copy).with_context(context)?;
             for (file, bytes) in bundle.files() {
-                std::fs::write(copy.join(file), bytes?).with_context(context)?;
+                let (path, bytes) = (copy.join(file), bytes?);
+                (std::fs::write(&path, bytes))
+                    .and_then(|()| File::open(&path)?.sync_all())
+                    .and_then(|()| sync_name(&path))
+                    .with_context(context)?;
             }
         }
         Ok(name)

@@ -79,6 +79,8 @@ impl Writer {
         let file =
             File::create_new(path).with_context(|| format!("cannot create {}", path.display()))?;
 
+        super::session::sync_name(path)?;
+
         // Without seeking, a chunk reaches the file only when it is whole.
         let mcap = mcap::WriteOptions::new()
             .profile("ros2")
@@ -207,6 +209,11 @@ impl Writer {
             out.mcap.flush()?;
         }
         Ok(())
+    }
+
+    /// The bytes that have reached the file.
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.file.metadata()?.len())
     }
 
     pub fn finish(mut self, outcome: &Outcome) -> Result<()> {

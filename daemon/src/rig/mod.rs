@@ -3,16 +3,16 @@
 mod arm;
 mod bundle;
 mod camera;
+mod network;
 mod placement;
 mod section;
 
 pub use arm::{ArmDriver, HOME, RigArm};
 pub use camera::{CameraDriver, RigCamera};
+pub use network::{Side, is_tls};
 pub use section::is_name;
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::SocketAddr;
-use std::os::unix::fs::FileTypeExt;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::motion::Tolerances;
@@ -26,6 +26,7 @@ const MAX_THREADS: usize = 256;
 #[derive(Clone, Debug)]
 pub struct Rig {
     pub config: Config,
+    pub side: Side,
     pub arms: Vec<RigArm>,
     pub cameras: BTreeMap<String, RigCamera>,
 }
@@ -39,49 +40,17 @@ pub struct Joint {
     pub tolerances: Option<Tolerances>,
 }
 
-fn is_local(endpoint: &str) -> bool {
-    match endpoint.split_once('/') {
-        Some(("unixsock-stream", _)) => true,
-        Some(("tcp", address)) => (address.replacen("localhost:", "127.0.0.1:", 1).parse())
-            .is_ok_and(|address: SocketAddr| address.ip().is_loopback()),
-        _ => false,
-    }
-}
-
-fn check_listeners(top: &Section<'_>, endpoints: &[String]) -> Checked {
-    let key = "zenoh.listen";
-    top.require(
-        !endpoints.is_empty(),
-        key,
-        "needs an endpoint, or nobody can stop the arm",
-    )?;
-
-    for endpoint in endpoints {
-        let problem = format!(
-            "`{endpoint}` is not local, and whoever reaches it can move the arm; use \
-             tcp/127.0.0.1:PORT or unixsock-stream/PATH, and an SSH tunnel from other hosts"
-        );
-        top.require(is_local(endpoint), key, problem)?;
-
-        // Zenoh would delete whatever is in the socket's place.
-        let there = endpoint
-            .strip_prefix("unixsock-stream/")
-            .map(std::fs::symlink_metadata);
-        let taken = there.is_some_and(|file| file.is_ok_and(|file| !file.file_type().is_socket()));
-        top.require(
-            !taken,
-            key,
-            format!("`{endpoint}` names a file that is not a socket; choose another path"),
-        )?;
-    }
-    Ok(())
-}
-
 impl Rig {
     pub fn new(config: Config) -> Checked<Self> {
         let top = Section::top(&config);
         top.require_name("robot", &config.robot)?;
-        check_listeners(&top, &config.zenoh.listen)?;
+        network::check(&config)?;
+        let budget = (1e-3..=1e6).contains(&config.recording.budget_gb);
+        top.require(
+            budget,
+            "recording.budget_gb",
+            "must be from 0.001 to 1000000",
+        )?;
 
         for (key, threads) in [
             ("policy.tick_threads", config.policy.tick_threads),
@@ -121,6 +90,7 @@ impl Rig {
 
         let rig = Self {
             config,
+            side: Side::Policy,
             arms,
             cameras,
         };
@@ -176,7 +146,10 @@ impl Rig {
     /// Whether it is unsafe to run this rig without real-time priority and locked memory.
     pub fn needs_real_time(&self) -> bool {
         let safety = self.config.safety;
-        self.has_real_arm() && !safety.dry_run && !safety.accept_no_real_time
+        self.has_real_arm()
+            && self.remote_arms().is_none()
+            && !safety.dry_run
+            && !safety.accept_no_real_time
     }
 
     /// The simulated task, if a camera films it.

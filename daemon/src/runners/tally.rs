@@ -3,7 +3,7 @@
 use tactus_drivers::sim::Verdict;
 
 use crate::control::End;
-use crate::messages::Outcome;
+use crate::messages::{Figures, Outcome};
 use crate::recording::{Header, TickRecord};
 use crate::timings::Timings;
 
@@ -62,6 +62,19 @@ impl Tally {
         self.tick.record(record.times.tick);
         if record.response.arrived.is_some() {
             self.plan.record(record.times.plan);
+        }
+    }
+
+    /// The summaries take too long for every tick.
+    pub fn show_in(&self, figures: &mut Figures, summarise: bool) {
+        figures.overruns = self.outcome.overruns;
+        figures.late_plans = self.outcome.late_plans;
+        figures.reused_frames = self.outcome.reused_frames;
+        figures.limited_ticks = self.outcome.limited_ticks;
+        if summarise {
+            figures.tick_lateness = self.lateness.summary();
+            figures.tick_time = self.tick.summary();
+            figures.plan_time = self.plan.summary();
         }
     }
 

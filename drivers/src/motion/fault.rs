@@ -25,6 +25,8 @@ pub enum MotionFault {
     },
     Silence,
     Device(DeviceError),
+    /// A fault of a servo on another host, or of the link to it, already in words.
+    Relayed(DeviceError),
 }
 
 impl MotionFault {
@@ -68,6 +70,7 @@ impl MotionFault {
                 tolerances.silence_s
             ),
             Self::Device(ref error) => format!("{section}: {error}"),
+            Self::Relayed(ref cause) => cause.to_string(),
         }
     }
 }

@@ -25,6 +25,11 @@ impl Inlet {
         }
     }
 
+    /// From now on, it takes only this sender's commands.
+    pub(super) fn hand_to(&mut self, boot: &str) {
+        (self.boot, self.last_sequence) = (boot.into(), 0);
+    }
+
     /// Either every arm gets its part, or none does.
     pub fn accept(&mut self, command: &JointCommand, now: Stamp) -> Result<()> {
         let JointCommand { tag, trajectory } = command;

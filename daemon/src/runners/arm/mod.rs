@@ -2,10 +2,12 @@
 
 mod gate;
 mod inlet;
+mod lease;
 mod loops;
 
 pub use gate::Gate;
 pub use inlet::Inlet;
+pub use lease::{LEASE_S, Lease};
 pub use loops::{GripperLoop, Port, ServoLoop};
 
 use std::sync::Arc;

@@ -14,7 +14,8 @@ use crate::bus;
 use crate::control::joints::ArmReport;
 use crate::rig::{ArmDriver, RigArm};
 use crate::runners::arm::{GripperLoop, Port, simulated};
-use crate::tap::{Tap, tap};
+use crate::service::vitals::{Loop, Pulse};
+use crate::tap::{Source, Tap, tap};
 
 /// Servo reports that may wait for a reader: a few seconds' worth.
 const REPORT_BACKLOG: usize = 4096;
@@ -50,19 +51,35 @@ pub struct Opened {
     pub refusal: Option<DeviceError>,
 }
 
-/// Returns that, and `N` readers of its servo's reports.
-pub fn spawn<const N: usize>(
-    threads: &mut Threads,
-    port: Port,
-    zenoh: &zenoh::Session,
-) -> Result<(Opened, [Tap<ArmReport>; N])> {
+pub type Readers<const N: usize> = [Tap<ArmReport>; N];
+
+/// Hands each of an arm's reports to all its readers.
+pub struct Reporter(Vec<Source<ArmReport>>);
+
+impl Reporter {
+    pub fn report(&mut self, report: &ArmReport) {
+        self.0
+            .iter_mut()
+            .for_each(|source| source.try_push(report.clone()));
+    }
+}
+
+pub fn reporter<const N: usize>() -> (Reporter, Readers<N>) {
     let mut sources = Vec::new();
     let readers = std::array::from_fn(|_| {
         let (source, reader) = tap(REPORT_BACKLOG);
         sources.push(source);
         reader
     });
+    (Reporter(sources), readers)
+}
 
+pub fn spawn<const N: usize>(
+    threads: &mut Threads,
+    port: Port,
+    zenoh: &zenoh::Session,
+) -> Result<(Opened, Readers<N>)> {
+    let (mut reporter, readers) = reporter();
     let (context, zenoh) = (format!("cannot open arms.{}", port.arm.name), zenoh.clone());
     let opened = threads.open_and_repeat("servo", Priority::Servo, move || {
         let claim = claim(&port.arm)?;
@@ -73,8 +90,10 @@ pub fn spawn<const N: usize>(
             refusal: servo.drive().refusal(),
         };
 
+        let pulse = Pulse::new(Loop::Servo);
         let cycle = move || {
             let _held = &claim;
+            pulse.beat();
             let resting_since = clock::now();
             servo.wait();
             let woke = clock::now();
@@ -87,9 +106,7 @@ pub fn spawn<const N: usize>(
             if report.braking_began.is_some() {
                 report.braking_began = Some(clock::now());
             }
-            sources
-                .iter_mut()
-                .for_each(|source| source.try_push(report.clone()));
+            reporter.report(&report);
         };
         Ok((cycle, (opened, gripper)))
     });

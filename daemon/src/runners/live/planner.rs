@@ -12,6 +12,7 @@ use crate::config::Inject;
 use crate::control::End;
 use crate::control::episode::Chunk;
 use crate::runners::stepper::PlanJob;
+use crate::service::vitals::{self, Loop, Pulse};
 
 /// An episode has one plan in flight; the rest of the room is for plans of stopped episodes.
 const BACKLOG: usize = 8;
@@ -38,7 +39,10 @@ pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
         .name("planner".into())
         .spawn(move || {
             tell.send(planner.settle()).ok();
+            let pulse = Pulse::new(Loop::Planner);
             for job in &queued {
+                pulse.beat();
+                vitals::checkpoint("planner");
                 // Only the newest job can belong to a running episode.
                 let job = queued.try_iter().last().unwrap_or(job);
                 let began = Instant::now();
@@ -53,6 +57,7 @@ pub fn spawn(mut planner: Planner, inject: Inject) -> Result<PlannerLink> {
                     chunk: job.run(&mut planner),
                     seconds: began.elapsed().as_secs_f64(),
                 };
+                pulse.rest();
                 done.send(planned).ok();
             }
         })?;

@@ -1,27 +1,28 @@
 //! `tactus check`: tries everything that a run needs, and moves nothing.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use crossbeam::channel::never;
 use serde::Serialize;
 use tactus_drivers::clock;
-use tactus_drivers::sim::SceneHistory;
 use tactus_models::{Bundle, Policy};
 
 use super::arms;
 use super::brain::{fit_pacing, load_for};
 use super::cameras::{self, Sighting, Sources};
+use super::link::holder;
 use super::referee::Referee;
 use super::threads::Threads;
 use crate::bus;
+use crate::config::RecordingConfig;
 use crate::control::frames::{check_rate, frame_rate};
 use crate::control::homing::check_at_home;
 use crate::control::joints::ArmReport;
 use crate::onnx_runtime;
-use crate::recording::Session;
-use crate::rig::{Rig, RigArm};
+use crate::recording::{Session, Space};
+use crate::rig::{Rig, RigArm, Side};
 use crate::runners::arm::wire;
 use crate::runners::measure::rehearse;
 use crate::tap::{Tap, tap};
@@ -151,45 +152,72 @@ fn judge_camera(fps: f64, sightings: &mut Tap<Sighting>) -> Result<String> {
     Ok(format!("{rate:.1} frames a second, of {fps} asked"))
 }
 
-fn check_disk(folder: &Path) -> Result<String> {
-    let folder = Session::open(folder)?.folder().to_owned();
-    let disk = rustix::fs::statvfs(&folder)?;
-    let free = disk.f_bavail * disk.f_frsize;
+fn check_disk(recording: &RecordingConfig) -> Result<String> {
+    let folder = Session::open(&recording.folder()?)?.folder().to_owned();
+    let space = Space::new(&folder, recording.budget_gb);
+    space.check().map_err(anyhow::Error::msg)?;
 
-    let detail = format!("{:.1} GB free in {}", free as f64 / 1e9, folder.display());
+    let detail = format!(
+        "{:.1} GB free in {}",
+        space.free() as f64 / 1e9,
+        folder.display()
+    );
     ensure!(
-        free >= MIN_FREE_BYTES,
+        space.free() >= MIN_FREE_BYTES,
         "only {detail}; free at least 1 GB, or change recording.dir"
     );
-    Ok(detail)
+    Ok(format!(
+        "{detail}; {:.1} of {} GB used",
+        space.used() as f64 / 1e9,
+        recording.budget_gb
+    ))
 }
 
-fn check_devices(findings: &mut Findings, threads: &mut Threads, rig: &Rig, zenoh: zenoh::Session) {
-    let sources = Sources {
-        scene: Arc::new(SceneHistory::default()),
-        zenoh,
+/// The gate stays closed and no command is made, so no arm is ever engaged.
+async fn check_arms(findings: &mut Findings, threads: &mut Threads, rig: &Rig, sources: &Sources) {
+    let opened: Vec<_> = match rig.remote_arms() {
+        None => (wire(rig, "check").2.into_iter())
+            .map(|port| arms::spawn(threads, port, &sources.zenoh))
+            .collect(),
+        Some(endpoint) => {
+            let taken = bus::dial_arm_host(rig, endpoint).await.and_then(|link| {
+                let (arms, round_trip) =
+                    holder::spawn(threads, (rig, &link), Arc::default(), never(), drop)?;
+                Ok((
+                    format!(
+                        "{endpoint}; {:.2} ms there and back",
+                        round_trip.load() * 1e3
+                    ),
+                    arms,
+                ))
+            });
+            findings
+                .keep("arm_host", taken)
+                .into_iter()
+                .flatten()
+                .map(Ok)
+                .collect()
+        }
     };
 
-    // The gate stays closed and the inlet is dropped, so no arm is ever engaged.
-    let (_, _, ports) = wire(rig, "check");
-    for (index, (port, arm)) in ports.into_iter().zip(&rig.arms).enumerate() {
-        let judged = arms::spawn(threads, port, &sources.zenoh).and_then(
-            |(opened, [mut reports, for_scene])| {
-                if index == 0 {
-                    Referee::spawn(threads, rig, for_scene, sources.scene.clone())?;
-                }
-                clock::sleep_until(clock::now().plus(WATCH_S / 2.0));
-                judge_arm(arm, opened, &reports.drain().collect::<Vec<_>>())
-            },
-        );
+    clock::sleep_until(clock::now().plus(WATCH_S / 2.0));
+    for (index, (opened, arm)) in opened.into_iter().zip(&rig.arms).enumerate() {
+        let judged = opened.and_then(|(opened, [mut reports, for_scene])| {
+            if index == 0 {
+                Referee::spawn(threads, rig, for_scene, sources.scene.clone())?;
+            }
+            judge_arm(arm, opened, &reports.drain().collect::<Vec<_>>())
+        });
         findings.note(&format!("arms.{}", arm.name), judged);
     }
+}
 
+fn check_cameras(findings: &mut Findings, threads: &mut Threads, rig: &Rig, sources: &Sources) {
     // All cameras film at once, since they may share a USB bus.
     let filming: Vec<_> = (rig.cameras.iter())
         .map(|camera| {
             let (mut source, sightings) = tap(1024);
-            let opened = cameras::spawn(threads, camera, &sources, move |sighting| {
+            let opened = cameras::spawn(threads, camera, sources, move |sighting| {
                 source.try_push(sighting)
             });
             (camera, opened.map(|()| sightings))
@@ -207,22 +235,25 @@ pub async fn preflight(rig: &Rig) -> Result<Vec<Finding>> {
     for (what, granted) in threads.claim_privileges()? {
         findings.note(what, privilege(rig, granted));
     }
-    findings.note(
-        "disk",
-        rig.config
-            .recording
-            .folder()
-            .and_then(|folder| check_disk(&folder)),
-    );
-    let loaded = findings.keep("policy", load(rig));
+    let mut loaded = None;
+    if rig.side == Side::Policy {
+        findings.note("disk", check_disk(&rig.config.recording));
+        loaded = findings.keep("policy", load(rig));
+    }
 
     // A daemon that holds the endpoint holds the devices too, and must not lose them to this check.
-    let endpoints = &rig.config.zenoh.listen;
-    let listening = bus::listen(endpoints)
+    let listening = bus::listen(rig)
         .await
-        .map(|zenoh| (endpoints.join(", "), zenoh));
+        .map(|(zenoh, endpoints)| (endpoints, zenoh));
     if let Some(zenoh) = findings.keep("zenoh", listening) {
-        check_devices(&mut findings, &mut threads, rig, zenoh.clone());
+        let sources = Sources {
+            scene: Arc::default(),
+            zenoh: zenoh.clone(),
+        };
+        check_arms(&mut findings, &mut threads, rig, &sources).await;
+        if rig.side == Side::Policy {
+            check_cameras(&mut findings, &mut threads, rig, &sources);
+        }
         if let Some((bundle, mut policy)) = loaded {
             findings.note("latency", time_policy(rig, &bundle, &mut policy));
         }

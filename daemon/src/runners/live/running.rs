@@ -10,10 +10,11 @@ use crate::control::End;
 use crate::control::beat::Beat;
 use crate::control::episode::check_length;
 use crate::messages::ros::JointTrajectory;
-use crate::messages::{Outcome, ServoState, StartOptions};
+use crate::messages::{Figures, Outcome, ServoState, StartOptions};
 use crate::recording::{Header, Take, TickRecord, TickTimes};
 use crate::runners::stepper::{Stepper, Ticked};
 use crate::runners::tally::{Tally, decided};
+use crate::service::vitals;
 
 pub struct Running {
     header: Header,
@@ -35,6 +36,9 @@ fn provoke_faults(parts: &Parts, tick: u32) {
         .senses
         .stall_main_camera(Stall::on(inject.camera_stall, tick));
     std::thread::sleep(Stall::on(inject.tick_stall, tick));
+    if let Some(panic) = inject.panic.filter(|panic| panic.at_tick == tick) {
+        vitals::doom(&format!("{:?}", panic.thread).to_lowercase());
+    }
 }
 
 impl Running {
@@ -58,6 +62,7 @@ impl Running {
         parts.status.episode = header.episode;
         parts.status.tick = 0;
         parts.status.stage = None;
+        parts.status.figures = Figures::default();
         parts.status.instruction.clone_from(&header.instruction);
 
         Self {
@@ -150,13 +155,17 @@ impl Running {
 
         let status = &mut parts.status;
         status.tick = tick + 1;
+        status.figures.lateness_ms = record.times.lateness * 1e3;
         status.tick_ms = record.times.tick * 1e3;
         status.plan_ms = plan_time.map_or(status.plan_ms, |seconds| seconds * 1e3);
         status.limited = record.observation.joints.limited;
 
         self.tally.add(&record);
-        self.take.try_record(record);
-        health.map(|()| true)
+        health.and(self.take.try_record(record)).map(|()| true)
+    }
+
+    pub fn show_in(&self, figures: &mut Figures, summarise: bool) {
+        self.tally.show_in(figures, summarise);
     }
 
     pub fn finish(self, end: &End, max_steps: u32, last_states: Vec<ServoState>) -> Outcome {

@@ -1,5 +1,6 @@
 //! What the tick thread knows of its arms and cameras, and the observation of any recent instant.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
@@ -25,6 +26,20 @@ use crate::timings::Timings;
 /// A device that has said nothing for this long, beyond its own period, counts as gone. It is
 /// under the backlog limit, so that a silent arm is not reported as a slow loop.
 const SILENT_AFTER_S: f64 = 0.45;
+
+/// Each arm's newest report, or which arm has fallen silent.
+pub fn newest_reports<'a>(
+    arms: &[RigArm],
+    latest: impl Iterator<Item = Option<&'a ArmReport>>,
+    now: Stamp,
+) -> Result<Vec<&'a ArmReport>, String> {
+    (latest.zip(arms))
+        .map(|(report, arm)| {
+            (report.filter(|report| now.since(report.at) < SILENT_AFTER_S))
+                .ok_or_else(|| format!("arms.{} sends no state; check its connection", arm.name))
+        })
+        .collect()
+}
 
 struct Eye {
     name: String,
@@ -138,15 +153,14 @@ impl Senses {
         }
     }
 
-    /// Each arm's newest report, or which arm has fallen silent.
     pub fn arms(&self, now: Stamp) -> Result<Vec<&ArmReport>, String> {
-        (self.joints.latest().zip(&self.arms))
-            .map(|(report, arm)| {
-                (report.filter(|report| now.since(report.at) < SILENT_AFTER_S)).ok_or_else(|| {
-                    format!("arms.{} sends no state; check its connection", arm.name)
-                })
-            })
-            .collect()
+        newest_reports(&self.arms, self.joints.latest(), now)
+    }
+
+    /// Milliseconds since each camera's newest frame, of those that have sent one.
+    pub fn frame_ages(&self, now: Stamp) -> BTreeMap<String, f64> {
+        let age = |eye: &Eye| Some((eye.name.clone(), now.since(eye.history.newest()?) * 1e3));
+        self.eyes.iter().filter_map(age).collect()
     }
 
     /// Each arm's last cycles, up to its fault if it has one.

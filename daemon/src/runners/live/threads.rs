@@ -14,6 +14,8 @@ use thread_priority::{
     set_thread_priority_and_policy, thread_native_id, thread_schedule_policy,
 };
 
+use crate::service::vitals;
+
 const REAL_TIME_FIX: &str =
     "raise `ulimit -r` to 80 (rtprio in /etc/security/limits.conf, or LimitRTPRIO=80)";
 
@@ -81,7 +83,7 @@ impl Threads {
     /// Repeats `cycle` until `end`. Nobody joins the thread, so a hung device blocks no exit.
     pub fn repeat(
         &mut self,
-        name: &str,
+        name: &'static str,
         priority: Priority,
         cycle: impl FnMut() + Send + 'static,
     ) -> Result<()> {
@@ -92,7 +94,7 @@ impl Threads {
     /// the cycle, and something to hand back.
     pub fn open_and_repeat<Cycle: FnMut(), T: Send + 'static>(
         &mut self,
-        name: &str,
+        name: &'static str,
         priority: Priority,
         open: impl FnOnce() -> Result<(Cycle, T)> + Send + 'static,
     ) -> Result<T> {
@@ -102,6 +104,7 @@ impl Threads {
             Ok((mut cycle, handed_back)) => {
                 tell.send(Ok(handed_back)).ok();
                 while !ended.load(Ordering::Relaxed) {
+                    vitals::checkpoint(name);
                     cycle();
                 }
             }

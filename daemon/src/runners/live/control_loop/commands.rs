@@ -20,11 +20,14 @@ impl ControlLoop {
         }
 
         self.notice_stop();
+        let heartbeat = request.command.as_ref().ok().and_then(Command::heartbeat);
         let result = match request.command {
             Ok(Command::Stop) => Ok(()),
             Ok(_) if closing => Err("the daemon is shutting down".into()),
             Ok(Command::Start(options)) => self.start(options, request.stops, &request.answer),
-            Ok(Command::Home { pose }) => self.home(pose.unwrap_or(HOME.into()), request.stops),
+            Ok(Command::Home(options)) => {
+                self.home(options.pose.unwrap_or(HOME.into()), request.stops)
+            }
             Ok(Command::Recover) => self.recover(now),
             Ok(Command::Load(source)) => match self.check_idle() {
                 Ok(()) => return self.begin_loading(source, request.answer, now),
@@ -32,6 +35,10 @@ impl ControlLoop {
             },
             Err(refusal) => Err(refusal),
         };
+        if let Some(heartbeat) = heartbeat.filter(|_| result.is_ok()) {
+            self.parts.heartbeats.expect(heartbeat.id, clock::now());
+            self.heartbeat = Some(heartbeat);
+        }
         self.reply(&request.answer, result, now);
     }
 

@@ -4,6 +4,7 @@
 
 mod commands;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -13,25 +14,27 @@ use tokio::sync::mpsc;
 
 use super::brain::Brain;
 use super::homing::GoingHome;
+use super::link::holder::RoundTrip;
 use super::loader::Loader;
 use super::outlet::Outlet;
 use super::referee::Referee;
 use super::running::Running;
 use super::senses::Senses;
-use crate::bus::Request;
+use crate::bus::{Heartbeats, Request};
 use crate::control::End;
 use crate::control::supervisor::{State, Supervisor};
-use crate::messages::{Answer, Status};
+use crate::messages::{Answer, Heartbeat, Status};
 use crate::recording::Recorder;
 use crate::rig::Rig;
+use crate::service::vitals::{self, Loop, Pulse};
 use crate::tap::Source;
 
 /// The longest sleep, and the shortest, which is how often an overdue tick looks again.
 const LONGEST_NAP: Duration = Duration::from_millis(10);
 const SHORTEST_NAP: Duration = Duration::from_micros(200);
-const STATUS_EVERY_S: f64 = 0.2;
+pub const STATUS_EVERY_S: f64 = 0.2;
 /// Reading a histogram takes too long for every tick.
-const SUMMARY_EVERY_S: f64 = 1.0;
+pub const SUMMARY_EVERY_S: f64 = 1.0;
 const DEVICE_PATIENCE_S: f64 = 10.0;
 
 pub struct Parts {
@@ -43,6 +46,8 @@ pub struct Parts {
     pub recorder: Recorder,
     pub referee: Option<Referee>,
     pub requests: Receiver<Request>,
+    pub heartbeats: Arc<Heartbeats>,
+    pub round_trip: Option<RoundTrip>,
     pub statuses: Source<Status>,
     pub status: Status,
 }
@@ -56,6 +61,8 @@ pub struct ControlLoop {
     parts: Parts,
     supervisor: Supervisor,
     motion: Option<Motion>,
+    /// What the motion's starter has promised.
+    heartbeat: Option<Heartbeat>,
     /// Who asked for the load that is under way.
     loading_for: Option<mpsc::Sender<Answer>>,
     /// The gate's count of stops when the motion began.
@@ -74,9 +81,10 @@ pub struct ControlLoop {
 impl ControlLoop {
     pub fn new(parts: Parts) -> Self {
         Self {
+            supervisor: Supervisor::new(parts.status.reason.clone()),
             parts,
-            supervisor: Supervisor::default(),
             motion: None,
+            heartbeat: None,
             loading_for: None,
             stops: 0,
             ended_at: Stamp::default(),
@@ -109,16 +117,20 @@ impl ControlLoop {
 
     /// Runs until `closing` is set and the arms are at rest.
     pub fn run(mut self, closing: &AtomicBool) -> Recorder {
+        let pulse = Pulse::new(Loop::Tick);
         loop {
+            pulse.beat();
+            vitals::checkpoint("tick");
             let now = clock::now();
             self.parts.senses.update();
 
             let closing = closing.load(Ordering::SeqCst);
+            self.watch_arms(now);
             if closing {
                 self.end(&End::Finished("the daemon is shutting down".into()));
             }
-            self.watch_arms(now);
             if closing && self.at_rest {
+                self.publish_status(now);
                 return self.parts.recorder;
             }
 
@@ -142,6 +154,9 @@ impl ControlLoop {
     }
 
     fn watch_arms(&mut self, now: Stamp) {
+        if let Some(alarm) = vitals::alarm() {
+            self.end(&End::Fault(alarm.into()));
+        }
         let Parts {
             senses,
             outlet,
@@ -190,7 +205,21 @@ impl ControlLoop {
         }
     }
 
+    fn check_heartbeat(&self, now: Stamp) -> Result<(), End> {
+        match self.heartbeat {
+            Some(Heartbeat { timeout_s, .. })
+                if now.since(self.parts.heartbeats.heard_at()) > timeout_s =>
+            {
+                Err(End::Finished(format!(
+                    "no heartbeat came from the operator for {timeout_s} s"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn advance(&mut self, now: Stamp) -> Result<bool, End> {
+        self.check_heartbeat(now)?;
         match &mut self.motion {
             Some(Motion::Episode(running)) => running.advance(&mut self.parts, now),
             Some(Motion::Homing(homing)) => {
@@ -209,6 +238,7 @@ impl ControlLoop {
             self.parts.status.last_states = self.parts.senses.last_states();
         }
         self.supervisor.end(end);
+        self.heartbeat = None;
 
         let Some(motion) = self.motion.take() else {
             return;
@@ -216,6 +246,7 @@ impl ControlLoop {
         self.ended_at = clock::now();
         self.at_rest = false;
         if let Motion::Episode(running) = motion {
+            running.show_in(&mut self.parts.status.figures, true);
             let max_steps = self.parts.brain.manifest.timing.max_steps;
             let last_states = self.parts.status.last_states.clone();
             self.parts.status.last_episode = Some(running.finish(end, max_steps, last_states));
@@ -223,28 +254,41 @@ impl ControlLoop {
     }
 
     fn publish_status(&mut self, now: Stamp) {
-        let trouble = match &self.motion {
-            Some(Motion::Episode(running)) => running.trouble.clone(),
-            _ => None,
-        };
-
-        let status = &mut self.parts.status;
-        status.revision += 1;
-        if now.since(self.summarised_at) > SUMMARY_EVERY_S {
-            status.servo_lateness = self.parts.senses.servo_lateness.summary();
+        let Parts {
+            status,
+            senses,
+            recorder,
+            round_trip,
+            outlet,
+            statuses,
+            ..
+        } = &mut self.parts;
+        let summarise = now.since(self.summarised_at) > SUMMARY_EVERY_S;
+        if summarise {
+            status.servo_lateness = senses.servo_lateness.summary();
             self.summarised_at = now;
         }
-        status.braked_at_ns = self.parts.senses.braked_at;
-        status.stops = self.parts.outlet.gate.stops();
+
+        let (figures, mut trouble) = (&mut status.figures, None);
+        if let Some(Motion::Episode(running)) = &self.motion {
+            running.show_in(figures, summarise);
+            trouble.clone_from(&running.trouble);
+        }
+        figures.frame_age_ms = senses.frame_ages(now);
+        figures.recorder_backlog = recorder.backlog();
+        figures.recorded_bytes = recorder.space.used();
+        figures.recording_budget_bytes = recorder.space.budget;
+        figures.link_round_trip_ms =
+            (round_trip.as_ref().map(|seconds| seconds.load() * 1e3)).filter(|ms| !ms.is_nan());
+
+        status.revision += 1;
+        status.braked_at_ns = senses.braked_at;
+        status.stops = outlet.gate.stops();
         status.state = self.supervisor.state();
         status.reason = self.supervisor.reason().map(str::to_owned).or(trouble);
-        status.recording_error = self
-            .parts
-            .recorder
-            .try_error()
-            .or(status.recording_error.take());
+        status.recording_error = recorder.try_error().or(status.recording_error.take());
 
-        self.parts.statuses.try_push(status.clone());
+        statuses.try_push(status.clone());
         self.status_at = now;
     }
 

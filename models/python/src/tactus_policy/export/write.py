@@ -23,7 +23,7 @@ from tactus_policy.export.probe import probe
 from tactus_policy.export.samplers import Sampler
 from tactus_policy.interface import Interface, Observations
 
-# Every load replays the reference, so it is no longer than it has to be.
+# Loading replays the reference, so it is no longer than it has to be.
 STEPS_WITH_MEMORY = 16
 PLANS = 4
 # A sampler with more steps than this gets half the plans.
