@@ -66,13 +66,11 @@ impl States {
         let subscriber = (session.declare_subscriber(key.to_owned()))
             .callback(move |sample| {
                 let state = JointState::from_cdr(&sample.payload().to_bytes()).unwrap_or_default();
-                for (name, &position) in state.name.iter().zip(&state.position) {
-                    if let Some(joint) = names.iter().position(|known| known == name) {
-                        written[joint].position.store(position);
-                        written[joint]
-                            .arrived
-                            .store(clock::now().0, Ordering::SeqCst);
-                    }
+                for (joint, position) in state.positions_of(&names) {
+                    written[joint].position.store(position);
+                    written[joint]
+                        .arrived
+                        .store(clock::now().0, Ordering::SeqCst);
                 }
             })
             .wait()
@@ -217,6 +215,12 @@ impl ZenohGripper {
     }
 }
 
+/// Opening fingers are stopped where they are. Closing ones keep their target, since that is what
+/// makes the grip. The robot's own report becomes a setpoint here, so it must be a possible one.
+fn holding_target(target: Option<f64>, measured: f64) -> Option<f64> {
+    (measured.is_finite() && target > Some(measured)).then(|| measured.max(0.0))
+}
+
 impl Gripper for ZenohGripper {
     fn width(&mut self, _: Stamp) -> Result<f64, DeviceError> {
         Ok(self.measured())
@@ -233,12 +237,8 @@ impl Gripper for ZenohGripper {
         .map_err(DeviceError::new)
     }
 
-    /// Closing fingers keep their target, since that is what makes the grip.
     fn hold(&mut self) -> Result<(), DeviceError> {
-        match self.measured() {
-            width if self.target > Some(width) => self.move_to(width),
-            _ => Ok(()),
-        }
+        holding_target(self.target, self.measured()).map_or(Ok(()), |width| self.move_to(width))
     }
 }
 
@@ -309,4 +309,18 @@ pub fn open_arm(session: &Session, arm: &RigArm, settings: &ZenohArmConfig) -> R
     };
     arm.moved.1 = arm.position();
     Ok((Box::new(arm), gripper))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hold_never_sends_an_impossible_width_back_to_the_robot() {
+        let measured = [0.02, 0.06, -3.0, f64::NEG_INFINITY, f64::NAN];
+        assert_eq!(
+            measured.map(|width| holding_target(Some(0.04), width)),
+            [Some(0.02), None, Some(0.0), None, None]
+        );
+    }
 }

@@ -101,6 +101,13 @@ impl JointState {
             ..Self::default()
         }
     }
+
+    /// The position of each of these joints that the message has, with its place in `names`.
+    pub fn positions_of(&self, names: &[String]) -> impl Iterator<Item = (usize, f64)> {
+        (self.name.iter().zip(&self.position)).filter_map(|(name, &position)| {
+            Some((names.iter().position(|known| known == name)?, position))
+        })
+    }
 }
 
 impl Message for JointState {
