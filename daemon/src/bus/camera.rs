@@ -26,36 +26,6 @@ pub struct ZenohCamera {
     _subscriber: Subscriber<()>,
 }
 
-fn packed_rgb(image: &Image, size: [u32; 2]) -> Result<Vec<u8>> {
-    let found = [image.width, image.height];
-    ensure!(
-        found == size,
-        "its images are {found:?}, not {size:?}; correct the sender or `size`"
-    );
-    let (depth, order) = match image.encoding.as_str() {
-        "rgb8" => (3, [0, 1, 2]),
-        "bgr8" => (3, [2, 1, 0]),
-        "rgba8" => (4, [0, 1, 2]),
-        "bgra8" => (4, [2, 1, 0]),
-        other => bail!("its images are `{other}`; send rgb8, bgr8, rgba8 or bgra8"),
-    };
-
-    let (width, step) = (image.width as usize, image.step as usize);
-    let whole = step >= width * depth && image.data.len() == step * image.height as usize;
-    ensure!(
-        whole,
-        "an image's data does not match its `step` and `height`"
-    );
-
-    let mut rgb = vec![0; width * image.height as usize * 3];
-    for (row, into) in image.data.chunks(step).zip(rgb.chunks_mut(width * 3)) {
-        for (pixel, into) in row.chunks_exact(depth).zip(into.as_chunks_mut().0) {
-            *into = order.map(|channel| pixel[channel]);
-        }
-    }
-    Ok(rgb)
-}
-
 impl ZenohCamera {
     pub fn open(session: &Session, settings: &ZenohCameraConfig, size: [u32; 2]) -> Result<Self> {
         let (sender, arrivals) = bounded(4);
@@ -73,6 +43,37 @@ impl ZenohCamera {
         })
     }
 
+    /// The pixels of an image that must have `size`, with no padding between its rows.
+    pub fn packed_rgb(image: &Image, size: [u32; 2]) -> Result<Vec<u8>> {
+        let found = [image.width, image.height];
+        ensure!(
+            found == size,
+            "its images are {found:?}, not {size:?}; correct the sender or `size`"
+        );
+        let (depth, order) = match image.encoding.as_str() {
+            "rgb8" => (3, [0, 1, 2]),
+            "bgr8" => (3, [2, 1, 0]),
+            "rgba8" => (4, [0, 1, 2]),
+            "bgra8" => (4, [2, 1, 0]),
+            other => bail!("its images are `{other}`; send rgb8, bgr8, rgba8 or bgra8"),
+        };
+
+        let (width, step) = (image.width as usize, image.step as usize);
+        let whole = step >= width * depth && image.data.len() == step * image.height as usize;
+        ensure!(
+            whole,
+            "an image's data does not match its `step` and `height`"
+        );
+
+        let mut rgb = vec![0; width * image.height as usize * 3];
+        for (row, into) in image.data.chunks(step).zip(rgb.chunks_mut(width * 3)) {
+            for (pixel, into) in row.chunks_exact(depth).zip(into.as_chunks_mut().0) {
+                *into = order.map(|channel| pixel[channel]);
+            }
+        }
+        Ok(rgb)
+    }
+
     fn receive(&mut self) -> Result<Frame> {
         let deadline = std::time::Instant::now() + PATIENCE;
         while let Ok((arrived, sample)) = self.arrivals.recv_deadline(deadline) {
@@ -81,7 +82,7 @@ impl ZenohCamera {
                 return Ok(Frame {
                     captured: arrived.plus(-self.settings.latency_ms / 1e3),
                     size: self.size,
-                    rgb: packed_rgb(&image, self.size)?,
+                    rgb: Self::packed_rgb(&image, self.size)?,
                     depth: None,
                 });
             }

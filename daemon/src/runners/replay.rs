@@ -63,14 +63,14 @@ impl Recompute {
 }
 
 /// The differences that rounding explains.
-struct Tolerance {
+pub struct Tolerance {
     features: f64,
     /// For each joint of an action.
     actions: Vec<f64>,
 }
 
 impl Tolerance {
-    fn new(manifest: &Manifest, exact: bool) -> Self {
+    pub fn new(manifest: &Manifest, exact: bool) -> Self {
         let alike = |tolerance: f32| vec![tolerance.into(); manifest.action.names.len()];
         Self {
             features: if exact {
@@ -110,7 +110,8 @@ pub fn recorded_backend(file: &Path) -> Result<Option<Backend>> {
     Ok(policy.and_then(|policy| policy.platform.backend.parse().ok()))
 }
 
-fn compare(ours: &Response, recorded: &Response, tolerance: &Tolerance) -> Option<String> {
+/// What differs between two responses, by more than rounding explains.
+pub fn compare(ours: &Response, recorded: &Response, tolerance: &Tolerance) -> Option<String> {
     let chunk = |response: &Response| {
         (response.arrived.as_ref()).map_or(Vec::new(), |chunk| chunk.actions.clone())
     };
