@@ -27,7 +27,7 @@ impl Host {
             ArmSide::new(&rig, "", |arm| simulated(arm, Pace::LockStep(Stamp(0)), 0)).unwrap();
         let mut host = Self {
             rig,
-            lease: Lease::new(side.gate.clone(), side.inlet),
+            lease: Lease::new("", side.gate.clone(), side.inlet),
             gate: side.gate,
             servo: side.servos.remove(0),
             serial: 0,
@@ -140,6 +140,13 @@ fn motion_does_not_resume_when_a_lost_holder_returns() {
     assert!(host.say("a", Some(1)).unwrap_err().contains("run out"));
     assert!(host.command("a", 1).unwrap_err().contains("nobody holds"));
     assert_eq!(host.run(0.3), 0.0);
+
+    // Nor does one that knew an earlier run of this host get the arms on that run's terms.
+    let hold = Hold {
+        boot: "earlier".into(),
+        ..host.hold("a", None)
+    };
+    assert!(host.hear(hold).unwrap_err().contains("another boot"));
 }
 
 #[test]

@@ -2,8 +2,6 @@
 
 import json
 import signal
-import socket
-import ssl
 import stat
 import subprocess
 import sys
@@ -14,8 +12,10 @@ import pytest
 import toy_bundle
 import zenoh
 from arm_peers import Realman
-from conftest import REPOSITORY, SIM_CAMERA, Lab, until
+from conftest import EXAMPLE, REPOSITORY, SIM_CAMERA, Lab, until
 from hosts import Network
+from ros_peers import Camera, Robot
+from test_ros_devices import ARM, CAMERA, POSE
 
 ROLES = ["--watch", "wendy", "--stop", "sam", "--drive", "dana", "gone"]
 
@@ -71,7 +71,7 @@ def test_cli_guesses_no_robot_but_stops_them_all(lab):
     lab.run(still(lab))
     rig = (lab.folder / "rig.toml").read_text()
     (lab.folder / "other.toml").write_text(rig.replace('"sim"', '"other"', 1))
-    lab.spawn("run", "--config", "other.toml")
+    other = lab.spawn("run", "--config", "other.toml")
     until(lambda: lab.tactus("status", "--robot", "other")[0] == 0)
 
     assert "choose with --robot" in lab.tactus("start")[1]["error"]
@@ -80,6 +80,13 @@ def test_cli_guesses_no_robot_but_stops_them_all(lab):
     assert lab.tactus("stop")[0] == 0
     for robot in ("sim", "other"):
         assert lab.tactus("status", "--robot", robot)[1]["state"] == "idle"
+
+    # A daemon that hangs may be the one that is meant.
+    other.send_signal(signal.SIGSTOP)
+    assert "choose with --robot" in lab.tactus("start")[1]["error"]
+    assert lab.tactus("start", "--robot", "sim")[0] == 0
+    assert "not confirmed" in lab.tactus("stop")[1]["error"]
+    assert lab.status()["state"] == "idle"
 
 
 def test_each_role_can_do_its_own_and_the_lesser_ones(lab, people):
@@ -180,19 +187,23 @@ def test_no_certificate_or_another_rigs_gets_no_connection(
     stranger["transport"]["link"]["tls"][authority] = ours[authority]
     (lab.folder / "stranger.json").write_text(json.dumps(stranger))
     assert (
-        "your credentials"
+        "credentials were made"
         in lab.tactus("start", "--credentials", "stranger.json")[1]["error"]
     )
     assert lab.tactus("start", "--connect", f"tcp/127.0.0.1:{lab.port}")[0] == 1
 
-    context = ssl.create_default_context()
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with (
-        socket.create_connection(("127.0.0.1", lab.port)) as plain,
-        pytest.raises(ssl.SSLError, match="CERTIFICATE_REQUIRED"),
-    ):
-        context.wrap_socket(plain).recv(1)
+    stranger["transport"]["link"]["tls"] = {authority: ours[authority]}
+    with pytest.raises(zenoh.ZError):
+        zenoh.open(zenoh.Config.from_json5(json.dumps(stranger)))
     assert lab.status()["episode"] == 0
+
+
+def test_one_connection_carries_heavy_traffic_both_ways(lab, people):
+    with session_of(people["wendy"]) as watcher:
+        watcher.declare_subscriber("tactus/sim/**", lambda _: None)
+        for _ in range(500):
+            queries = [watcher.get("tactus/sim/status") for _ in range(8)]
+            assert all(reply.ok for (reply,) in queries)
 
 
 def test_certify_keeps_the_rigs_text_and_the_earlier_credentials(lab, people):
@@ -211,6 +222,9 @@ def test_certify_keeps_the_rigs_text_and_the_earlier_credentials(lab, people):
         assert lab.tactus("stop", "--credentials", file)[0] == 0
 
     before = rig.read_bytes()
+    (lab.folder / "twin.toml").write_text(EXAMPLE)
+    twin = ["certify", "--config", "twin.toml", "--host", "127.0.0.2"]
+    assert "another rig" in lab.tactus(*twin)[1]["error"]
     Path(added["authority"]).unlink()
     for options, words in [
         (["--watch", "../x"], "letters"),
@@ -293,3 +307,51 @@ def test_flood_is_limited_and_a_stop_passes_it(lab):
     assert lab.tactus("stop", "--connect", lab.endpoint)[0] == 0
     for process in floods:
         process.kill()
+
+
+def test_subscriber_that_stalls_on_its_answers_delays_no_joint_command(lab):
+    lab.run(still(lab))
+    script = f"""
+import time, zenoh
+from conftest import connect
+session = connect("{lab.endpoint}")
+kept = session.declare_subscriber("tactus/sim/**", zenoh.handlers.FifoChannel(1))
+time.sleep(0.5)
+for _ in range(5000):
+    session.get("tactus/sim/status", priority=zenoh.Priority.REAL_TIME)
+time.sleep(60)
+"""
+    commands = lab.watch("joint_commands")
+    lab.ask("start")
+    lab.others.append(
+        subprocess.Popen([sys.executable, "-c", script], cwd=Path(__file__).parent)
+    )
+    lab.wait_for(lambda status: status["tick"] > 60 or status["state"] != "running")
+
+    # A held-up command would have expired, or found its queue full.
+    sequences = [
+        json.loads(each.attachment.to_bytes())["sequence"] for each in list(commands)
+    ]
+    assert len(sequences) > 50 and sequences == list(
+        range(sequences[0], sequences[-1] + 1)
+    )
+    lab.others[-1].kill()
+
+
+def test_arm_and_camera_of_the_kind_zenoh_work_over_tls_with_the_role_drive(lab):
+    lab.endpoint = None
+    bundle = toy_bundle.write(lab.folder / "toy", pose=POSE, turn=("shoulder", 0.015))
+    lab.write_rig(bundle, devices=ARM + CAMERA)
+    files = certify(lab, f"127.0.0.1:{lab.port}", "--drive", "robot")
+    lab.daemon = lab.popen(["run", "--config", "rig.toml"])
+    until(lab.listening)
+
+    with session_of(files["robot"]) as session:
+        for peer in (robot := Robot(POSE), Camera()):
+            peer.start(session)
+            lab.peers.append(peer)
+        until(lambda: lab.tactus("status")[0] == 0)
+        status = lab.tactus("start", "--foreground")[1]
+        assert status["reason"] == "reached max_steps, 30"
+        assert robot.pose["shoulder"] == pytest.approx(0.45, abs=0.05)
+        lab.close()

@@ -82,7 +82,7 @@ def test_cut_link_brakes_the_arm_and_nothing_moves_when_it_returns(lab):
                 in host.wait_for(lambda s: s["state"] == "idle")["reason"]
             )
             assert (
-                "arm host at tls/"
+                "arm host at quic/"
                 in lab.wait_for(lambda s: s["state"] == "fault")["reason"]
             )
             time.sleep(seconds)
@@ -136,8 +136,9 @@ def test_second_holder_another_rig_and_a_dry_host_are_refused(lab, host):
         c["check"] for c in report["checks"]
     }
 
+    host.wait_for(lambda status: not status["holder"])
     lab.launch()
-    holder = host.status()["holder"]
+    holder = host.wait_for(lambda status: status["holder"])["holder"]
     rig = (lab.folder / "rig.toml").read_text().replace('"sessions"', '"other"')
     (lab.folder / "other.toml").write_text(
         f'{rig}[zenoh]\nlisten = ["unixsock-stream/b"]'
@@ -204,6 +205,22 @@ def test_sigterm_brakes_within_the_limits(lab, host, side):
     else:
         host.wait_for(lambda status: not status["holder"])
     assert_braked_within_limits(bulletins)
+
+
+@pytest.mark.parametrize("thread", ["gripper", "commands", "servo"])
+def test_panic_on_the_arm_host_ends_the_episode_on_both(lab, thread):
+    lab.endpoint = None
+    inject = f'[sim.inject]\npanic = {{ at_tick = 15, thread = "{thread}" }}'
+    lab.write_rig(bundle := turning(lab), local_link(lab) + inject)
+    host = ArmHost(lab)
+    lab.write_rig(bundle, local_link(lab))
+    lab.launch()
+
+    assert lab.carry_out("start")["state"] == "fault"
+    assert f"`{thread}` panicked" in host.status()["reason"]
+    assert host.process.wait(timeout=30) == 70
+    assert f"`{thread}` panicked" in ArmHost(lab).status()["reason"]
+    recover(lab)
 
 
 def test_sigkill_of_either_process_at_random_moments(lab):

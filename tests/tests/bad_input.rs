@@ -123,17 +123,17 @@ fn bad_config_names_the_field_and_the_fix() {
         ),
         (
             Lab::ENDPOINT,
-            "udp/127.0.0.1:7447",
-            &["zenoh.listen", "not local"],
+            "tls/127.0.0.1:7447",
+            &["zenoh.listen", "quic/IP:PORT"],
         ),
         (
             Lab::ENDPOINT,
-            "tls/127.0.0.1:7447",
+            "quic/127.0.0.1:7447",
             &["access.credentials", "tactus certify"],
         ),
         (
             Lab::ENDPOINT,
-            "tls/127.0.0.1:7447#enable_mtls=false",
+            "quic/127.0.0.1:7447#enable_mtls=false",
             &["zenoh.listen", "`#`"],
         ),
         (

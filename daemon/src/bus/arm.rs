@@ -58,7 +58,8 @@ impl States {
     fn subscribe(session: &Session, key: &str, names: Vec<String>) -> Result<Self> {
         let readings: Arc<[Reading]> = names.iter().map(|_| Reading::default()).collect();
         let silence = DeviceError::new(format!(
-            "no JointState on {key} has all of {}; connect its sender to zenoh.listen, and check `joints`",
+            "no JointState on {key} has all of {}; check `joints`, and that its sender is connected to \
+             the process that has the arm, and over TLS may `drive`",
             names.join(", ")
         ));
 

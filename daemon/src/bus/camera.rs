@@ -87,7 +87,9 @@ impl ZenohCamera {
                 });
             }
         }
-        bail!("no image with a new `header.stamp` comes; connect its sender to zenoh.listen")
+        bail!(
+            "no image with a new `header.stamp` comes; connect its sender to `tactus run`, over TLS with `drive`"
+        )
     }
 }
 

@@ -101,14 +101,10 @@ impl Client {
         }
     }
 
-    pub fn endpoint(&self) -> &str {
-        &self.endpoint
-    }
-
     async fn ask<T: DeserializeOwned>(&self, name: &str, payload: &str) -> Result<T> {
         let key = self.keys.key(name);
         let advice = match is_tls(&self.endpoint) {
-            true => "check that the rig's [access] gives your name the role for it",
+            true => "check the link, and that the rig's [access] gives your name the role for it",
             false => "check --robot, and that the daemon runs and is ready",
         };
         match query(&self.session, &key, payload).await? {

@@ -53,6 +53,19 @@ fn credentials_for(rig: &Rig, endpoints: &[String]) -> Result<Option<Credentials
     Ok(rig.credentials().filter(|_| needed).map(read).transpose()?)
 }
 
+fn check_host(rig: &Rig, credentials: &Credentials) -> Result<()> {
+    let host = (rig.config.arm_host.as_ref()).filter(|_| rig.side == Side::Arm);
+    let problem = match (&credentials.endpoint, host) {
+        _ if credentials.tls.listen_certificate_base64.is_none() => "it cannot serve".into(),
+        (Some(theirs), Some(host)) if *theirs != host.endpoint => format!("it is for {theirs}"),
+        _ => return Ok(()),
+    };
+    let key = rig.credentials().map_or("", |(key, _)| key);
+    let problem =
+        format!("is not this host's file: {problem}; run `tactus certify` with its address");
+    Err(rig.config.error(key, problem).into())
+}
+
 pub(super) async fn connect(endpoint: &str, credentials: Option<&Credentials>) -> Result<Session> {
     let mut settings = settings("client", credentials);
     settings["connect"] = json!({"endpoints": [endpoint]});
@@ -87,7 +100,13 @@ pub async fn listen(rig: &Rig) -> Result<(Session, String)> {
     let credentials = credentials_for(rig, &endpoints)?;
     let mut settings = settings("peer", credentials.as_ref());
     settings["listen"]["endpoints"] = json!(endpoints);
-    if credentials.is_some() {
+    // An answer has its query's priority, and may wait for the peer. It must not do so in the queue
+    // that commands, setpoints or the status take.
+    settings["qos"]["network"] = json!([
+        {"messages": ["query"], "flows": ["ingress"], "overwrite": {"priority": "interactive_low"}},
+    ]);
+    if let Some(credentials) = &credentials {
+        check_host(rig, credentials)?;
         settings["access_control"] = access::control(rig);
     }
     if rig.side == Side::Arm {

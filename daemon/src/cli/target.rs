@@ -1,14 +1,14 @@
 //! Which daemon an operator's command is for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::task::JoinSet;
 
-use crate::bus::{Client, Credentials};
+use crate::bus::{Client, Credentials, NoAnswer};
 use crate::messages::Status;
 use crate::rig::{Side, is_name, is_tls};
-use crate::sockets;
+use crate::sockets::{self, Found};
 
 #[derive(Clone, clap::Args)]
 pub struct Target {
@@ -25,9 +25,22 @@ pub struct Target {
     robot: Option<String>,
 }
 
+/// What an endpoint said.
+struct Heard {
+    endpoint: String,
+    answer: Result<(Client, Status)>,
+}
+
+fn closed(path: &Path) -> anyhow::Error {
+    anyhow!(
+        "you may not open {}; join the group `tactus`, and log in again",
+        path.display()
+    )
+}
+
 impl Target {
-    /// The endpoints to try: at least one.
-    fn endpoints(&self) -> Result<(Vec<String>, Option<Credentials>)> {
+    /// It has at least one endpoint.
+    fn find(&self) -> Result<(Found, Option<Credentials>)> {
         if let Some(robot) = &self.robot {
             ensure!(is_name(robot), "--robot: `{robot}` is not a robot's name");
         }
@@ -42,16 +55,23 @@ impl Target {
                 credentials.is_some() || !is_tls(&endpoint),
                 "{endpoint} needs --credentials, a file from `tactus certify`"
             );
-            return Ok((vec![endpoint], credentials));
+            return Ok((
+                Found {
+                    endpoints: vec![endpoint],
+                    closed: None,
+                },
+                credentials,
+            ));
         }
+        ensure!(
+            credentials.is_none(),
+            "these credentials name no daemon; give --connect"
+        );
 
         let found = sockets::find();
-        match found.closed {
-            _ if !found.endpoints.is_empty() => Ok((found.endpoints, None)),
-            Some(path) => bail!(
-                "you may not open {}; join the group `tactus`, and log in again",
-                path.display()
-            ),
+        match &found.closed {
+            _ if !found.endpoints.is_empty() => Ok((found, None)),
+            Some(path) => Err(closed(path)),
             None => bail!(
                 "no daemon answers on this machine; start `tactus run`, or give its endpoint with \
                  --connect"
@@ -59,62 +79,91 @@ impl Target {
         }
     }
 
-    /// Asks every endpoint at once, so that a hung one holds up no other. Arm hosts come last.
-    async fn ask_all(&self, stop: bool) -> Result<Vec<Result<(Client, Status)>>> {
-        let ((endpoints, credentials), mut asking) = (self.endpoints()?, JoinSet::new());
+    /// Asks every endpoint at once, so that a hung one holds up no other. Daemons come first, then
+    /// arm hosts, then failures.
+    async fn ask_all(
+        &self,
+        endpoints: Vec<String>,
+        credentials: Option<Credentials>,
+        stop: bool,
+    ) -> Vec<Heard> {
+        let mut asking = JoinSet::new();
         for endpoint in endpoints {
             let (credentials, robot) = (credentials.clone(), self.robot.clone());
             asking.spawn(async move {
-                let client =
-                    Client::connect(&endpoint, credentials.as_ref(), robot.as_deref()).await?;
-                let status = match stop {
-                    true => client.stop().await?,
-                    false => client.status().await?,
+                let ask = async {
+                    let client =
+                        Client::connect(&endpoint, credentials.as_ref(), robot.as_deref()).await?;
+                    let status = match stop {
+                        true => client.stop().await?,
+                        false => client.status().await?,
+                    };
+                    Ok((client.for_robot(&status.robot), status))
                 };
-                Ok((client.for_robot(&status.robot), status))
+                let answer = ask.await;
+                Heard { endpoint, answer }
             });
         }
 
-        let mut answers: Vec<Result<(Client, Status)>> = asking.join_all().await;
-        answers.sort_by_key(|answer| {
-            answer
-                .as_ref()
-                .map_or(2, |(_, status)| u8::from(status.side == Side::Arm))
+        let mut heard = asking.join_all().await;
+        heard.sort_by_key(|each| {
+            (each.answer.as_ref()).map_or(2, |(_, status)| u8::from(status.side == Side::Arm))
         });
-        Ok(answers)
+        heard
     }
 
-    /// The one daemon that is meant, with its status. A guess could move the wrong arm.
+    /// The one daemon that is meant, with its status. A guess could move the wrong arm, so one that
+    /// is starting or hung counts too.
     pub async fn choose(&self) -> Result<(Client, Status)> {
-        let mut answers = self.ask_all(false).await?.into_iter();
-        let (client, status) = answers
-            .next()
-            .ok_or_else(|| anyhow!("no daemon answers"))??;
+        let (found, credentials) = self.find()?;
+        let mut heard = self
+            .ask_all(found.endpoints, credentials, false)
+            .await
+            .into_iter();
+        let Heard { endpoint, answer } = heard.next().context("no daemon answers")?;
+        let (client, status) = answer?;
 
-        let its_arm_host =
-            |other: &Status| (other.side, &other.robot) == (Side::Arm, &status.robot);
-        if let Some((rival, other)) = answers.flatten().find(|(_, other)| !its_arm_host(other)) {
-            bail!(
-                "`{}` answers at {}, and `{}` at {}; choose with --robot or --connect",
+        let is_rival = |other: &Heard| match &other.answer {
+            Ok((_, theirs)) => (theirs.side, &theirs.robot) != (Side::Arm, &status.robot),
+            Err(_) => self.robot.is_none(),
+        };
+        match heard.find(is_rival) {
+            Some(rival) => bail!(
+                "`{}` answers at {endpoint}, and there is also {}; choose with --robot or --connect",
                 status.robot,
-                client.endpoint(),
-                other.robot,
-                rival.endpoint()
-            );
+                rival.endpoint
+            ),
+            None => Ok((client, status)),
         }
-        Ok((client, status))
     }
 
-    /// Stops every daemon that could be meant. It fails if one that answers is still moving.
+    /// Stops every daemon that could be meant. It fails unless each is known to be at rest.
     pub async fn stop(&self) -> Result<Status> {
-        let (mut stopped, mut silent) = (None, None);
-        for answer in self.ask_all(true).await? {
+        let (found, credentials) = self.find()?;
+        let (mut stopped, mut silent, mut failed) = (Vec::new(), None, None);
+        for Heard { answer, .. } in self.ask_all(found.endpoints, credentials, true).await {
             match answer {
-                Ok((_, status)) => stopped = stopped.or(Some(status)),
-                Err(error) if error.is::<crate::bus::NoAnswer>() => silent = Some(error),
-                Err(error) => return Err(error),
+                Ok((_, status)) => stopped.push(status),
+                // It is still starting, or is another robot or no robot.
+                Err(error) if error.is::<NoAnswer>() => silent = Some(error),
+                Err(error) => failed = Some(error),
             }
         }
-        stopped.ok_or_else(|| silent.unwrap_or_else(|| anyhow!("no daemon answers")))
+
+        let unseen = found
+            .closed
+            .filter(|_| self.robot.is_none() || stopped.is_empty());
+        let failed = failed.or(unseen.as_deref().map(closed));
+        if failed.is_some() || stopped.len() > 1 {
+            for status in stopped.iter().filter(|status| status.side == Side::Policy) {
+                tracing::info!("`{}` is stopped", status.robot);
+            }
+        }
+        let first = stopped.into_iter().next();
+        let result = failed.map_or_else(
+            || first.ok_or_else(|| silent.unwrap_or(anyhow!("no daemon answers"))),
+            Err,
+        );
+        result.context("the stop is not confirmed, so use the emergency stop if an arm still moves")
     }
 }

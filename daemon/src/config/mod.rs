@@ -158,6 +158,14 @@ pub struct Stall {
     pub ms: u16,
 }
 
+impl Panic {
+    pub fn provoke(self, tick: u32) {
+        if tick == self.at_tick {
+            crate::service::vitals::doom(&format!("{:?}", self.thread).to_lowercase());
+        }
+    }
+}
+
 impl Stall {
     /// How long to hang on this tick.
     pub fn on(stall: Option<Self>, tick: u32) -> Duration {

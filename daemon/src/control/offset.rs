@@ -10,6 +10,8 @@ const FIRST_SAMPLES: usize = 10;
 /// Seconds a second by which the offset may move. It is well above any crystal's drift, and it
 /// keeps a trajectory from jumping in time.
 const SLEW: f64 = 0.005;
+/// What a crystal may drift within the window.
+const DRIFT_S: f64 = 0.001;
 
 struct Sample {
     at: Stamp,
@@ -41,15 +43,16 @@ impl ClockOffset {
             .retain(|old| old.round_trip < sample.round_trip && arrived.since(old.at) < WINDOW_S);
         self.candidates.push_back(sample);
 
-        let (best, step) = (self.candidates[0].offset, SLEW * elapsed.max(0.0));
-        self.seconds = match self.seconds() {
-            Some(seconds) => best.clamp(seconds - step, seconds + step),
-            None => best,
-        };
+        let (best, step) = (&self.candidates[0], SLEW * elapsed.max(0.0));
+        let slewed =
+            (self.seconds()).map_or(best.offset, |old| best.offset.clamp(old - step, old + step));
+        // An offset that a round trip proves wrong, as after a start behind a queue, goes at once.
+        let doubt = best.round_trip.max(0.0) / 2.0 + DRIFT_S;
+        self.seconds = slewed.clamp(best.offset - doubt, best.offset + doubt);
         self.count += 1;
     }
 
-    /// Their time less ours, right to within half a round trip. `None` for the first few samples.
+    /// Their time less ours, right to within a round trip or so. `None` for the first few samples.
     pub fn seconds(&self) -> Option<f64> {
         (self.count >= FIRST_SAMPLES).then_some(self.seconds)
     }
@@ -66,6 +69,18 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn offset_from_behind_a_queue_is_mended_by_the_first_quick_trip() {
+        let (mut offset, at) = (ClockOffset::default(), |seconds| Stamp(0).plus(seconds));
+        for _ in 0..FIRST_SAMPLES {
+            offset.add(at(0.0), (at(0.3), at(0.3)), at(0.301));
+        }
+        assert!(offset.seconds().unwrap() > 0.14);
+
+        offset.add(at(0.31), (at(0.3105), at(0.3105)), at(0.311));
+        assert!(offset.seconds().unwrap().abs() < 0.002);
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(0), ..Default::default() })]

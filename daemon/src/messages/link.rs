@@ -12,6 +12,8 @@ use crate::control::joints::ArmReport;
 pub struct Hold {
     /// New whenever the holder has lost the arms. Its joint commands carry it as their `boot`.
     pub lease: String,
+    /// From the offer that the holder has agreed to. A restarted host may have other terms.
+    pub boot: String,
     /// Rises with every hold.
     pub serial: u64,
     /// On the holder's clock.
@@ -50,6 +52,7 @@ pub enum Tenancy {
 /// What a holder would get.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
+    pub boot: String,
     /// The parts of the host's rig that the holder's must agree with.
     pub terms: serde_json::Value,
     pub dry_run: bool,

@@ -17,6 +17,8 @@ use crate::service::vitals;
 const BACKLOG_TICKS: usize = 256;
 const BACKLOG_EPISODES: usize = 4;
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
+/// Of those measurements, one in so many also counts what others have recorded or removed.
+const COUNT_EVERY: u64 = 60;
 
 struct Job {
     path: PathBuf,
@@ -63,11 +65,11 @@ impl Job {
 }
 
 fn record(jobs: &Receiver<Job>, failed: &Sender<String>, space: &Space, stall: Option<Stall>) {
-    loop {
+    for turn in 1u64.. {
         match jobs.recv_timeout(MEASURE_EVERY) {
             Ok(job) => {
                 if let Err(error) = job.write(space, stall) {
-                    space.refresh();
+                    space.refresh(false);
                     let message = format!("{} is incomplete: {error:#}", job.path.display());
                     failed
                         .try_send(job.failure.get_or_init(|| message).clone())
@@ -78,7 +80,7 @@ fn record(jobs: &Receiver<Job>, failed: &Sender<String>, space: &Space, stall: O
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
-        space.refresh();
+        space.refresh(turn % COUNT_EVERY == 0);
     }
 }
 

@@ -59,10 +59,10 @@ impl Space {
         }
     }
 
-    /// The files are counted again only when it matters whether some were moved away.
-    pub(super) fn refresh(&self) {
+    /// The files are counted again if asked, or if it matters whether some were moved away.
+    pub(super) fn refresh(&self, count: bool) {
         self.measure_disk();
-        if self.used() >= self.budget {
+        if count || self.used() >= self.budget {
             self.used.store(episode_bytes(&self.folder, 1), Relaxed);
         }
     }

@@ -22,8 +22,10 @@ pub enum Side {
     Arm,
 }
 
+/// QUIC carries TLS. Zenoh 1.10's own `tls/` link reads and writes one stream from two threads at
+/// once, which drops connections and crashes the process.
 pub fn is_tls(endpoint: &str) -> bool {
-    endpoint.starts_with("tls/")
+    endpoint.starts_with("quic/")
 }
 
 fn is_local(endpoint: &str) -> bool {
@@ -49,7 +51,8 @@ fn check_endpoints(
         top.require(!endpoint.contains(['#', '?']), key, problem)?;
         let problem = format!(
             "`{endpoint}` is not local, and whoever reaches it can move the arm; use \
-             unixsock-stream/PATH or tcp/127.0.0.1:PORT, or set up TLS with `tactus certify`"
+             unixsock-stream/PATH or tcp/127.0.0.1:PORT, or have `tactus certify` set up mutual TLS \
+             on quic/IP:PORT"
         );
         top.require(is_local(endpoint) || is_tls(endpoint), key, problem)?;
 

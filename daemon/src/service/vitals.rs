@@ -97,9 +97,10 @@ pub fn panic() -> Option<&'static str> {
     PANIC.get().map(String::as_str)
 }
 
-/// Completes when a thread has panicked.
+/// Completes when a thread has panicked, and whoever polls the status has had time to see why.
 pub async fn panicked() {
     PANICKED.notified().await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
 }
 
 /// Starts watching over the process's one gate.

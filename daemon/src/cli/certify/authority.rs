@@ -3,7 +3,7 @@
 
 use std::io::Write;
 use std::net::IpAddr;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -27,6 +27,12 @@ pub fn write(path: &Path, text: &str, mode: u32) -> Result<()> {
     let replace = || -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
         file.write_all(text.as_bytes())?;
+        if let Ok(old) = path.metadata() {
+            // Only root can give a file away, but a member can keep its group.
+            fchown(&file, None, Some(old.gid()))
+                .and(fchown(&file, Some(old.uid()), None))
+                .ok();
+        }
         file.as_file()
             .set_permissions(PermissionsExt::from_mode(mode))?;
         file.as_file().sync_all()?;

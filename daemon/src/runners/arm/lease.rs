@@ -21,14 +21,16 @@ struct Held {
 }
 
 pub struct Lease {
+    boot: String,
     gate: Arc<Gate>,
     inlet: Inlet,
     held: Option<Held>,
 }
 
 impl Lease {
-    pub fn new(gate: Arc<Gate>, inlet: Inlet) -> Self {
+    pub fn new(boot: &str, gate: Arc<Gate>, inlet: Inlet) -> Self {
         Self {
+            boot: boot.into(),
             gate,
             inlet,
             held: None,
@@ -58,6 +60,7 @@ impl Lease {
             (0.0..=LEASE_S).contains(&now.since(hold.echo)),
             "it is stale"
         );
+        ensure!(hold.boot == self.boot, "it is for another boot");
         let Some(held) = &mut self.held else {
             ensure!(hold.opening.is_none(), "its lease has run out");
             ensure!(at_rest, "the arms are still braking");

@@ -57,7 +57,7 @@ impl ArmHost {
         let mut host = Host::new(Parts {
             descriptions,
             end: bus::link::host_end(&zenoh, &keys)?,
-            lease: Lease::new(gate.clone(), inlet),
+            lease: Lease::new(&status.boot, gate.clone(), inlet),
             gate: gate.clone(),
             reports,
             requests: to_handle,

@@ -14,7 +14,6 @@ use crate::messages::{Figures, Outcome, ServoState, StartOptions};
 use crate::recording::{Header, Take, TickRecord, TickTimes};
 use crate::runners::stepper::{Stepper, Ticked};
 use crate::runners::tally::{Tally, decided};
-use crate::service::vitals;
 
 pub struct Running {
     header: Header,
@@ -36,9 +35,7 @@ fn provoke_faults(parts: &Parts, tick: u32) {
         .senses
         .stall_main_camera(Stall::on(inject.camera_stall, tick));
     std::thread::sleep(Stall::on(inject.tick_stall, tick));
-    if let Some(panic) = inject.panic.filter(|panic| panic.at_tick == tick) {
-        vitals::doom(&format!("{:?}", panic.thread).to_lowercase());
-    }
+    inject.panic.inspect(|panic| panic.provoke(tick));
 }
 
 impl Running {

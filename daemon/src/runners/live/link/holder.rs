@@ -88,7 +88,7 @@ impl Holder {
         self.offer = None;
         ensure!(
             !self.granted,
-            "heard nothing from this host for too long, and braked; check the link"
+            "has restarted, or has heard nothing from here for too long; check the link"
         );
         if let Some(key) = difference(&terms(&self.rig), &offer.terms) {
             bail!("has another rig: {}; give both hosts the same", &key[1..]);
@@ -97,13 +97,14 @@ impl Holder {
             self.rig.config.safety.dry_run || !offer.dry_run,
             "is in a dry run; restart it without, or use --dry-run here too"
         );
+        self.hold.boot.clone_from(&offer.boot);
         self.offer = Some(offer);
         bail!("has not handed its arms over yet")
     }
 
     fn read(&mut self, bulletin: Bulletin, arrived: Stamp) -> Result<()> {
         (self.hold.echo, self.heard_at) = (bulletin.sent, Some(arrived));
-        if std::mem::replace(&mut self.hold.stops, bulletin.stops) != bulletin.stops && self.granted
+        if std::mem::replace(&mut self.hold.stops, bulletin.stops) < bulletin.stops && self.granted
         {
             self.gate.stop();
         }

@@ -145,7 +145,12 @@ impl Host {
 
     fn hear(&mut self, message: anyhow::Result<FromHolder>, now: Stamp) {
         let may_move = self.failing().is_none() && !self.parts.rig.config.safety.dry_run;
-        let (at_rest, Parts { lease, status, .. }) = (self.at_rest(), &mut self.parts);
+        let (
+            at_rest,
+            Parts {
+                lease, status, rig, ..
+            },
+        ) = (self.at_rest(), &mut self.parts);
 
         let refusal = match message {
             // Holds come fifty times a second, and their sender sees in the bulletins how it stands.
@@ -153,7 +158,11 @@ impl Host {
                 hold.opening = hold.opening.filter(|_| may_move);
                 return drop(lease.hear(hold, now, at_rest));
             }
-            Ok(FromHolder::Command(command)) => lease.accept(&command, now).err(),
+            Ok(FromHolder::Command(command)) => {
+                let doom = rig.config.sim.inject.panic;
+                doom.inspect(|panic| panic.provoke(command.tag.sequence as u32));
+                lease.accept(&command, now).err()
+            }
             Err(error) => Some(error),
         };
         if let Some(refusal) = refusal {
@@ -199,6 +208,7 @@ impl Host {
             end,
             gate,
             descriptions,
+            status,
             ..
         } = &self.parts;
         let tenancy = match (lease.holder(), now.since(self.sent_at)) {
@@ -210,6 +220,7 @@ impl Host {
             (None, OFFER_EVERY_S..) => {
                 self.unsent.clear();
                 Tenancy::Free(Offer {
+                    boot: status.boot.clone(),
                     terms: terms(rig),
                     dry_run: rig.config.safety.dry_run,
                     descriptions: descriptions.clone(),
@@ -257,7 +268,7 @@ impl Host {
             lease,
             ..
         } = &mut self.parts;
-        if status.state == State::Fault || fault.is_some() {
+        if status.state == State::Fault || matches!(state, State::Fault | State::Running) {
             status.reason = fault;
         }
         if now.since(self.summarised_at) > SUMMARY_EVERY_S {
