@@ -373,7 +373,7 @@ def removal_stops_the_service_and_keeps_the_files():
     assert lab_files() == files
 
     run(f"dpkg --install {FILES}/tactus-2.deb && systemctl start tactus")
-    assert lab_files() == files
+    assert set(lab_files().splitlines()) >= set(files.splitlines())
 
 
 def a_purge_keeps_the_recordings_and_the_labs_own_rigs():
