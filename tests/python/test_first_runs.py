@@ -42,7 +42,7 @@ def test_check_goes_on_after_a_failure_and_names_each_fix(lab):
     failures = {name: f["detail"] for name, f in check(lab).items() if not f["ok"]}
 
     assert "name the rig's `joints`" in failures["policy"]
-    assert "connect its sender" in failures["arms.main"]
+    assert "its sender is connected" in failures["arms.main"]
 
 
 def test_check_leaves_the_devices_of_a_running_daemon_alone(lab):

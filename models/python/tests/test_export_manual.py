@@ -43,7 +43,7 @@ def test_gru_example_runs_an_episode_under_the_daemon(
         address = probe.getsockname()
     endpoint = "tcp/{}:{}".format(*address)
     rig = (REPOSITORY / "deploy/sim.toml").read_text()
-    rig = rig.replace("tcp/127.0.0.1:7447", endpoint)
+    rig += f'[zenoh]\nlisten = ["{endpoint}"]\n'
     rig = rig.replace("[policy]", "[policy]\ndelay_ticks = 4")
     monkeypatch.chdir(tmp_path)
     Path("deploy").mkdir()
