@@ -263,6 +263,9 @@ def test_sigkill_of_either_process_at_random_moments(lab):
                 lost = lab.wait_for(lambda status: status["state"] == "fault")
                 assert "the arm host at" in lost["reason"]
                 finished.append(lost["last_episode"])
+                # The stand-in judges frames without a clock, so it must be told that it stands.
+                joints = realman.order("report")["joints_deg"]
+                realman.order("place " + " ".join(map(str, joints)))
             frames = realman.order("report")["frames"]
 
             if victim is lab.daemon:
