@@ -10,6 +10,11 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[3]
 PYTHON = REPOSITORY / "target/peers/lerobot/conda/bin/python"
+# Its AV1 encoder takes the highest real-time priority if it can, and keeps it. That would starve
+# the daemons of the other tests.
+NO_REAL_TIME = ["prlimit", "--rtprio=0"]
+if os.geteuid() == 0:
+    NO_REAL_TIME += ["setpriv", "--bounding-set=-sys_nice", "--inh-caps=-sys_nice"]
 
 
 @cache
@@ -35,7 +40,7 @@ def _process():
     }
     with (home() / "log").open("w") as log:
         process = subprocess.Popen(
-            [PYTHON, REPOSITORY / "tests/peers/lerobot/serve.py"],
+            [*NO_REAL_TIME, PYTHON, REPOSITORY / "tests/peers/lerobot/serve.py"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
