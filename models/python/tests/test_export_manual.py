@@ -55,17 +55,17 @@ def test_gru_example_runs_an_episode_under_the_daemon(
     runpy.run_path(export.removeprefix("python "))
     subprocess.run(configure, shell=True, check=True)
 
-    def listening():
+    def answering():
         assert daemon.poll() is None, "the daemon has exited"
-        with socket.socket() as probe:
-            return probe.connect_ex(address) == 0
+        ask = [binary, "status", "--connect", endpoint]
+        return subprocess.run(ask, capture_output=True, check=False).returncode == 0
 
     def status():
         return tactus("status", "--connect", endpoint)
 
     with subprocess.Popen(f"exec {run}", shell=True) as daemon:
         try:
-            until(listening)
+            until(answering)
             until(lambda: status()["state"] == "idle")
             tactus("start", "--connect", endpoint)
             episode = until(lambda: status()["last_episode"])
