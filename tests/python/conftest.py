@@ -47,6 +47,7 @@ class Lab:
         # No test finds a daemon, or leaves a socket, outside its own folder.
         self.sockets = tempfile.TemporaryDirectory(prefix="tactus-")
         self.environment = {"TACTUS_RUNTIME_DIR": self.sockets.name}
+        self.own_endpoint = f"unixsock-stream/{self.sockets.name}/sim.sock"
         self.port = free_port()
         self.endpoint = f"tcp/127.0.0.1:{self.port}"
 
@@ -101,8 +102,7 @@ class Lab:
         self.daemon = self.popen(["run", "--config", "rig.toml", *options], **process)
         until(self.listening)
 
-        own = f"unixsock-stream/{self.sockets.name}/sim.sock"
-        self.session = connect(self.endpoint or own, mode)
+        self.session = connect(self.endpoint or self.own_endpoint, mode)
         for peer in peers:
             peer.start(self.session)
             self.peers.append(peer)

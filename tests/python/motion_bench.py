@@ -3,7 +3,9 @@
 import argparse
 import contextlib
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,35 +22,65 @@ from hosts import ArmHost, local_link
 SPEED_RAD_S = 0.6
 
 
-def stop_latencies(lab, stops, flood):
-    """Milliseconds from a client's put until the first braking setpoint has been written."""
-    latencies = []
-    if flood:
-        command = [sys.executable, REPOSITORY / "tests/support/flood.py", lab.endpoint]
-        # A flood of commands would have each start refused.
-        lab.others += [
-            subprocess.Popen([*command, kind, "status"])
-            for kind in ("put", "get", "get")
-        ]
-        time.sleep(3)
-    for _ in range(stops):
-        if not lab.ask("start")["accepted"]:
-            lab.carry_out("home")
-            assert lab.ask("start")["accepted"]
-        lab.wait_for(lambda status: status["tick"] > 4)
-        time.sleep(random.uniform(0, 0.03))
+def flood(lab, *messages):
+    script = REPOSITORY / "tests/support/flood.py"
+    return [[sys.executable, script, lab.endpoint, *each.split()] for each in messages]
 
-        # The daemon's stamps are Unix time as of its start, and this run is too short for drift.
-        sent = time.time_ns()
-        lab.put("stop")
-        status = lab.wait_for(
-            lambda status: (
-                status["state"] != "running" and status["state"] != "stopping"
-            )
-        )
-        assert status["state"] == "idle", status["reason"]
-        latencies.append((status["braked_at_ns"] - sent) / 1e6)
-    return latencies
+
+LOADS = {
+    "busy cores": lambda lab: [[sys.executable, "-c", "while True: pass"]] * 3,
+    "flood of status": lambda lab: flood(lab, "put status", *["get status"] * 2),
+    "flood of commands": lambda lab: flood(
+        lab, "put cmd/recover", *["get cmd/recover"] * 2
+    ),
+}
+
+
+@contextlib.contextmanager
+def ahead_of_the_load():
+    """The operator's client shares the cores here, and its own wait is not the daemon's."""
+
+    def schedule(policy, priority):
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setscheduler(int(thread), policy, os.sched_param(priority))
+
+    schedule(os.SCHED_FIFO, 1)
+    try:
+        yield
+    finally:
+        schedule(os.SCHED_OTHER, 0)
+
+
+def stop_latencies(lab, stops, load):
+    """Milliseconds from a client's put until the first braking setpoint has been written."""
+    loaders = (
+        [subprocess.Popen(command) for command in LOADS[load](lab)] if load else []
+    )
+    lab.others += loaders
+    time.sleep(3)
+    with ahead_of_the_load():
+        return [stop_latency(lab, loaders) for _ in range(stops)]
+
+
+def stop_latency(lab, loaders):
+    # A flood of commands would have each start refused.
+    for process in loaders:
+        process.send_signal(signal.SIGSTOP)
+    while not (answer := lab.ask("start"))["accepted"]:
+        time.sleep(0.1)
+        if "home" in answer["reason"]:
+            lab.carry_out("home")
+    for process in loaders:
+        process.send_signal(signal.SIGCONT)
+    lab.wait_for(lambda status: status["tick"] > 4)
+    time.sleep(random.uniform(0, 0.03))
+
+    # The daemon's stamps are Unix time as of its start, and this run is too short for drift.
+    sent = time.time_ns()
+    lab.put("stop")
+    status = lab.wait_for(lambda status: status["state"] in ("idle", "fault"))
+    assert status["state"] == "idle", status["reason"]
+    return (status["braked_at_ns"] - sent) / 1e6
 
 
 def tracking_errors(lab):
@@ -67,7 +99,7 @@ def tracking_errors(lab):
     }
 
 
-def measure(name, peer, pose, period_ms, stops, *, two_hosts=False, flood=False):
+def measure(name, peer, pose, period_ms, stops, *, two_hosts=False, load=None):
     def run(work, step):
         with tempfile.TemporaryDirectory() as folder, peer() as arm:
             lab = Lab(Path(folder))
@@ -86,10 +118,10 @@ def measure(name, peer, pose, period_ms, stops, *, two_hosts=False, flood=False)
             finally:
                 lab.close()
                 for process in lab.others:
-                    process.terminate()
+                    process.kill()
                     process.wait()
 
-    latencies = run(lambda lab: stop_latencies(lab, stops, flood), 0.001)
+    latencies = run(lambda lab: stop_latencies(lab, stops, load), 0.001)
     errors = run(tracking_errors, SPEED_RAD_S / 15)
     p50, p99, worst = np.percentile(latencies, [50, 99, 100])
     return {
@@ -112,13 +144,16 @@ def main():
     built_in = lambda: contextlib.nullcontext(argparse.Namespace(table=SIM_ARM))
     rows = [
         measure("simulator", built_in, toy_bundle.HOME, 1, arguments.stops),
-        measure(
-            "simulator, flooded",
-            built_in,
-            toy_bundle.HOME,
-            1,
-            arguments.stops,
-            flood=True,
+        *(
+            measure(
+                f"simulator, {load}",
+                built_in,
+                toy_bundle.HOME,
+                1,
+                arguments.stops,
+                load=load,
+            )
+            for load in LOADS
         ),
         measure(
             "simulator, under `tactus arm`",

@@ -10,8 +10,10 @@ import pytest
 import toy_bundle
 from arm_peers import Franka, Realman
 from conftest import BINARY, EXAMPLE, REPOSITORY, SIM_ARM, SIM_CAMERA, until
+from test_faults import assert_at_rest_after_moving
 
 SIM_CAMERAS = EXAMPLE[EXAMPLE.index("[cameras.side]") :]
+SERVO_PANIC = '[sim.inject]\npanic = { at_tick = 20, thread = "servo" }'
 BAG_CAMERA = """
 [cameras.side]
 kind = "realsense"
@@ -82,6 +84,51 @@ def test_shutdown_finishes_the_frankas_motion(lab):
         lab.close()
         report = franka.order("report")
         assert (report["motions"], report["finished"]) == (2, 2)
+
+
+def test_servo_that_panics_still_brakes_a_franka_and_finishes_its_motion(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.02), max_steps=90)
+    with Franka() as franka:
+        lab.run(bundle, SERVO_PANIC, franka.table + SIM_CAMERA)
+        lab.carry_out("home")
+        lab.ask("start")
+        assert lab.daemon.wait(timeout=30) == 70
+        lab.daemon, report = None, franka.order("report")
+    assert (report["motions"], report["finished"]) == (2, 2)
+
+
+def test_servo_that_panics_still_brakes_a_realman_within_its_limits(lab):
+    bundle = toy_bundle.write(
+        lab.folder / "toy", pose=Realman.POSE, turn=("joint1", 0.02), max_steps=90
+    )
+    with Realman() as realman:
+        lab.run(bundle, SERVO_PANIC, realman.table + SIM_CAMERA)
+        lab.carry_out("home")
+        states = lab.watch("joint_states")
+        lab.ask("start")
+        assert lab.daemon.wait(timeout=30) == 70
+        lab.daemon, report = None, realman.order("report")
+    assert_at_rest_after_moving(states)
+    assert report["violations"] == []
+
+
+def test_franka_stops_itself_when_its_daemon_is_killed_and_no_motion_resumes(lab):
+    bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.02), max_steps=90)
+    with Franka() as franka:
+        lab.run(bundle, devices=franka.table + SIM_CAMERA)
+        lab.carry_out("home")
+        lab.ask("start")
+        lab.wait_for(lambda status: status["tick"] > 20)
+        lab.daemon.kill()
+        lab.daemon.wait()
+
+        lab.launch()
+        states = lab.watch("joint_states")
+        until(lambda: len(states) > 20)
+        assert_at_rest_after_moving(states)
+        assert "ended abruptly" in lab.status()["reason"]
+        assert franka.order("report")["motions"] == 2
+        lab.close()
 
 
 def test_shutdown_stops_closing_fingers_and_a_second_tactus_is_kept_away(lab):

@@ -63,9 +63,7 @@ def test_panic_in_any_thread_brakes_and_ends_the_daemon_and_is_named(lab, thread
     earlier, states = short_episode(lab), lab.watch("joint_states")
     lab.ask("start")
     assert lab.daemon.wait(timeout=30) == 70
-    # With the servo gone, the simulated arm is gone too.
-    if thread != "servo":
-        assert_at_rest_after_moving(states)
+    assert_at_rest_after_moving(states)
 
     lab.launch()
     status = lab.status()

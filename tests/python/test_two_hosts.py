@@ -176,6 +176,21 @@ def test_commands_that_are_repeated_or_foreign_are_counted_and_move_nothing(lab,
     assert status["state"] == "idle"
 
 
+def test_stop_succeeds_only_once_the_arm_host_has_reported_rest(lab, host):
+    lab.launch()
+    move(lab)
+    host.process.send_signal(signal.SIGSTOP)
+    try:
+        code, answer = lab.tactus("stop", "--connect", lab.own_endpoint)
+    finally:
+        host.process.send_signal(signal.SIGCONT)
+    assert code == 1 and "have not reported rest" in answer["error"]
+
+    lab.wait_for(lambda status: not status["may_be_moving"])
+    code, status = lab.tactus("stop", "--connect", lab.own_endpoint)
+    assert (code, status["state"]) == (0, "fault")
+
+
 def test_arm_fault_reaches_the_holder_and_recover_clears_it(lab):
     lab.endpoint = None
     limits = "[arms.main.limits]\nmax = [0.1, 1, 1, -1, 1, 3, 1]\n"

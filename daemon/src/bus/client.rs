@@ -16,6 +16,8 @@ use crate::rig::is_tls;
 /// How much longer than the daemon a client waits for an answer.
 const GRACE: Duration = Duration::from_secs(1);
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
+/// In a fault the arms are braking already, if they can.
+const REST_PATIENCE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
 
 /// Something listens at the endpoint, but it is not that robot, or the role does not allow the key.
@@ -155,19 +157,23 @@ impl Client {
         Ok(status)
     }
 
-    /// Repeats the stop until the status confirms it.
+    /// Repeats the stop until the status confirms that the arms are at rest.
     pub async fn stop(&self) -> Result<Status> {
         let began = Instant::now();
         loop {
             let status = self.send(Command::Stop).await?;
-            if matches!(status.state, State::Idle | State::Fault) {
-                return Ok(status);
+            let reason = status.reason.as_deref().unwrap_or_default();
+            match status.state {
+                State::Idle | State::Fault if !status.may_be_moving => return Ok(status),
+                State::Idle | State::Fault => ensure!(
+                    began.elapsed() < REST_PATIENCE,
+                    "the arms have not reported rest; if one moves, use the emergency stop ({reason})"
+                ),
+                state => ensure!(
+                    began.elapsed() < STOP_PATIENCE,
+                    "the robot is still {state}; use the emergency stop"
+                ),
             }
-            ensure!(
-                began.elapsed() < STOP_PATIENCE,
-                "the robot is still {}; use the emergency stop",
-                status.state
-            );
             tokio::time::sleep(POLL).await;
         }
     }

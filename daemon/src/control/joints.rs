@@ -28,6 +28,9 @@ pub struct ArmReport {
     pub settled: bool,
     /// The arm could not be read, so `measured` is from an earlier cycle.
     pub stale: bool,
+    /// The arm's host is out of reach, so nothing but the fault is known.
+    #[serde(skip)]
+    pub unheard: bool,
     /// On the first cycle after a stop, the time of its setpoint.
     pub braking_began: Option<Stamp>,
     /// Seconds from `at` until the servo ran, if it was waiting at that instant.

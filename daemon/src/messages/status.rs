@@ -34,6 +34,9 @@ pub struct Status {
     pub state: State,
     /// Why the last motion ended, or what is wrong with the running one.
     pub reason: Option<String>,
+    /// Some arm has not reported rest since the last motion, or cannot be heard.
+    #[serde(default)]
+    pub may_be_moving: bool,
     /// The number of the running or last episode; 0 before the first.
     pub episode: u64,
     /// Ticks that episode has run.

@@ -1,6 +1,7 @@
 //! A checked arm: its driver, its poses, and its envelope.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
 use tactus_drivers::arm::{ArmModel, franka, panda, realman};
 use tactus_drivers::motion::{Envelope, JointLimits, Kinematics, MotionFault};
@@ -200,7 +201,28 @@ fn check_bounds(section: &Section<'_>, arm: &ArmConfig) -> Checked {
     Ok(())
 }
 
+impl ArmDriver {
+    /// The robot's own address, if the driver dials one.
+    pub fn address(&self) -> Option<&str> {
+        match self {
+            Self::Franka(settings) => Some(settings.address.trim()),
+            Self::Realman(settings) => Some(settings.address.trim()),
+            Self::Zenoh(_) | Self::Sim => None,
+        }
+    }
+}
+
 impl RigArm {
+    /// The built-in simulator, or one on this machine that plays a maker's protocol.
+    pub(super) fn is_stand_in(&self) -> bool {
+        let host = self
+            .driver
+            .address()
+            .and_then(|text| text.split(':').next());
+        matches!(self.driver, ArmDriver::Sim)
+            || host.is_some_and(|host| host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback()))
+    }
+
     pub(super) fn new(
         section: &Section<'_>,
         name: &str,

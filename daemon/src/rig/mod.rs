@@ -129,11 +129,11 @@ impl Rig {
             "sim.inject.planner_delay_ms",
             "give the shorter time first",
         )?;
-        let harmless = inject == Inject::default() || !self.has_real_arm();
+        let harmless = inject == Inject::default() || self.arms.iter().all(RigArm::is_stand_in);
         top.require(
             harmless,
             "sim.inject",
-            "is only for rigs whose arms are all simulated",
+            "is only for rigs whose arms are all simulated, or at a loopback address",
         )
     }
 

@@ -1,7 +1,8 @@
 //! Notices a thread that has panicked or hangs. Either closes the gate and raises the alarm, which
 //! the status shows. A panic then ends the process; a hang starves systemd's watchdog.
 
-use std::panic::PanicHookInfo;
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, PanicHookInfo};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
@@ -55,7 +56,12 @@ static HUNG: AtomicCell<Option<Loop>> = AtomicCell::new(None);
 static GATE: OnceLock<Arc<Gate>> = OnceLock::new();
 static PANIC: OnceLock<String> = OnceLock::new();
 static PANICKED: Notify = Notify::const_new();
-static DOOMED: OnceLock<String> = OnceLock::new();
+/// The thread that is to panic, and whether it has yet to.
+static DOOMED: OnceLock<(String, AtomicCell<bool>)> = OnceLock::new();
+
+thread_local! {
+    static OUTLIVES_PANIC: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A loop's promise to come round again. Beating neither allocates nor locks.
 pub struct Pulse {
@@ -130,9 +136,23 @@ pub fn guard(gate: Arc<Gate>) -> Result<()> {
     Ok(())
 }
 
-/// For the panic hook. The thread never unwinds: it stays here while the servos brake, and ends the
-/// process if nothing else has.
-pub fn after_panic(panic: &PanicHookInfo<'_>, report: impl Fn(&PanicHookInfo<'_>)) -> ! {
+/// Runs a device's loop, and after a panic runs it once more: the gate is closed by then, and only
+/// that loop can brake its device. After a second panic it returns.
+pub fn outlive_panic(mut run: impl FnMut()) {
+    OUTLIVES_PANIC.set(true);
+    (0..2).any(|_| std::panic::catch_unwind(AssertUnwindSafe(&mut run)).is_ok());
+}
+
+/// Waits while the servos brake, and ends the process if nothing else has.
+fn wind_down(cause: &str) -> ! {
+    PANICKED.notify_one();
+    last_run::expect(Some(cause));
+    std::thread::sleep(PANIC_GRACE);
+    std::process::abort()
+}
+
+/// For the panic hook. It returns, so that the thread unwinds, only within `outlive_panic`.
+pub fn after_panic(panic: &PanicHookInfo<'_>, report: impl Fn(&PanicHookInfo<'_>)) {
     let Some(gate) = GATE.get() else {
         report(panic);
         std::process::abort()
@@ -148,26 +168,31 @@ pub fn after_panic(panic: &PanicHookInfo<'_>, report: impl Fn(&PanicHookInfo<'_>
         )
     });
     gate.close();
-    report(panic);
-    PANICKED.notify_one();
-    // If this is one of tokio's threads, the shutdown needs another to take over its timers.
-    tokio::task::block_in_place(|| {
-        last_run::expect(Some(cause));
-        std::thread::sleep(PANIC_GRACE);
-    });
-    std::process::abort()
+
+    if OUTLIVES_PANIC.get() {
+        // A servo has no time to write to a log or a disk.
+        let report = panic.to_string();
+        std::thread::spawn(move || {
+            tracing::error!("{report}");
+            wind_down(cause)
+        });
+    } else {
+        report(panic);
+        // If this is one of tokio's threads, the shutdown needs another to take over its timers.
+        tokio::task::block_in_place(|| wind_down(cause))
+    }
 }
 
 /// For `sim.inject`: the thread of this name is to panic at its next `checkpoint`.
 pub fn doom(thread: &str) {
-    DOOMED.get_or_init(|| thread.into());
+    DOOMED.get_or_init(|| (thread.into(), AtomicCell::new(true)));
 }
 
 pub fn checkpoint(thread: &str) {
-    assert!(
-        DOOMED.get().is_none_or(|doomed| doomed != thread),
-        "sim.inject.panic asked for it"
-    );
+    let due = DOOMED
+        .get()
+        .is_some_and(|(doomed, pending)| doomed == thread && pending.take());
+    assert!(!due, "sim.inject.panic asked for it");
 }
 
 #[cfg(test)]

@@ -221,6 +221,7 @@ impl ServoLoop {
             settled: self.drive.released()
                 && self.gripper.as_ref().is_none_or(|link| link.settled(now)),
             stale: !self.drive.fresh(),
+            unheard: false,
             braking_began: stopped.then_some(now),
             woke_late_by: None,
             fault,

@@ -70,6 +70,7 @@ impl ArmHost {
         host.wait_for_arms();
         threads.repeat("commands", Priority::Commands, move || host.cycle())?;
         bus::serve_operators(&zenoh, &keys, (gate, Arc::default()), requests, newest).await?;
+        super::receivers::spawn(&mut threads)?;
 
         Ok(Self {
             endpoints,

@@ -14,7 +14,7 @@ use crate::bus;
 use crate::control::joints::ArmReport;
 use crate::rig::{ArmDriver, RigArm};
 use crate::runners::arm::{GripperLoop, Port, simulated};
-use crate::service::vitals::{Loop, Pulse};
+use crate::service::vitals::{self, Loop, Pulse};
 use crate::tap::{Source, Tap, tap};
 
 /// Servo reports that may wait for a reader: a few seconds' worth.
@@ -31,12 +31,10 @@ fn open(arm: &RigArm, zenoh: &zenoh::Session) -> Result<Devices> {
 
 /// Keeps a second Tactus on this machine away from the arm, for as long as the socket lives.
 fn claim(arm: &RigArm) -> Result<Option<UnixListener>> {
-    let address = match &arm.driver {
-        ArmDriver::Franka(settings) => &settings.address,
-        ArmDriver::Realman(settings) => &settings.address,
-        ArmDriver::Zenoh(_) | ArmDriver::Sim => return Ok(None),
+    let Some(address) = arm.driver.address() else {
+        return Ok(None);
     };
-    let name = SocketAddr::from_abstract_name(format!("tactus/arm/{}", address.trim()))?;
+    let name = SocketAddr::from_abstract_name(format!("tactus/arm/{address}"))?;
     let claimed = UnixListener::bind_addr(&name).ok().with_context(|| {
         format!(
             "{address} is in use by another Tactus or another arm of this rig; stop that one first"
@@ -97,6 +95,8 @@ pub fn spawn<const N: usize>(
             let resting_since = clock::now();
             servo.wait();
             let woke = clock::now();
+            // The worst moment for a panic: the arm is owed a setpoint.
+            vitals::checkpoint("servo");
             let mut report = servo.act();
             report.woke_late_by = (report.at > resting_since).then(|| woke.since(report.at));
             // A failing arm keeps no beat, and may have taken long to say so.

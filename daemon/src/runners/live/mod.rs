@@ -12,6 +12,7 @@ mod loader;
 mod outlet;
 mod planner;
 mod preflight;
+mod receivers;
 mod referee;
 mod running;
 mod senses;
@@ -57,6 +58,11 @@ pub fn random() -> u64 {
     RandomState::new().hash_one(clock::now().0)
 }
 
+/// For a boot or a lease.
+fn random_id() -> String {
+    format!("{:016x}", random())
+}
+
 pub struct Daemon {
     pub zenoh: zenoh::Session,
     pub endpoints: String,
@@ -91,7 +97,7 @@ fn first_status(rig: &Rig, threads: &Threads, memory_locked: bool) -> Status {
     Status {
         robot: rig.config.robot.clone(),
         side: rig.side,
-        boot: format!("{:016x}", random()),
+        boot: random_id(),
         reason: last_run::previous(),
         real_time_priority: threads.real_time(),
         memory_locked,
@@ -236,6 +242,7 @@ impl Daemon {
         })?;
         settled.recv()??;
         bus::serve_operators(&zenoh, &keys, (gate.clone(), heartbeats), requests, status).await?;
+        receivers::spawn(&mut threads)?;
 
         Ok(Self {
             zenoh,

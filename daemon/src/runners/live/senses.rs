@@ -41,6 +41,10 @@ pub fn newest_reports<'a>(
         .collect()
 }
 
+pub fn first_fault(arms: &[RigArm], reports: &[&ArmReport]) -> Option<String> {
+    (arms.iter().zip(reports)).find_map(|(arm, report)| Some(arm.describe(report.fault.as_ref()?)))
+}
+
 struct Eye {
     name: String,
     period: f64,

@@ -26,6 +26,8 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(15);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Priority {
     Normal = 0,
+    Receiver = 10,
+    Rationing = 20,
     Tick = 50,
     Device = 60,
     Commands = 70,
@@ -103,10 +105,12 @@ impl Threads {
         self.spawn(name, priority, move || match open() {
             Ok((mut cycle, handed_back)) => {
                 tell.send(Ok(handed_back)).ok();
-                while !ended.load(Ordering::Relaxed) {
-                    vitals::checkpoint(name);
-                    cycle();
-                }
+                vitals::outlive_panic(|| {
+                    while !ended.load(Ordering::Relaxed) {
+                        vitals::checkpoint(name);
+                        cycle();
+                    }
+                });
             }
             Err(error) => drop(tell.send(Err(error))),
         })?;

@@ -19,7 +19,7 @@ use super::loader::Loader;
 use super::outlet::Outlet;
 use super::referee::Referee;
 use super::running::Running;
-use super::senses::Senses;
+use super::senses::{Senses, first_fault};
 use crate::bus::{Heartbeats, Request};
 use crate::control::End;
 use crate::control::supervisor::{State, Supervisor};
@@ -180,9 +180,8 @@ impl ControlLoop {
                     .iter()
                     .all(|report| report.settled && report.at > self.ended_at);
 
-            let faults = (reports.iter().zip(&rig.arms).filter(|_| recovered))
-                .filter_map(|(report, arm)| report.fault.as_ref().map(|fault| arm.describe(fault)));
-            faults.take(1).try_for_each(Err)
+            let fault = first_fault(&rig.arms, &reports).filter(|_| recovered);
+            fault.map_or(Ok(()), Err)
         });
 
         if let Err(reason) = fault {
@@ -281,6 +280,8 @@ impl ControlLoop {
         figures.link_round_trip_ms =
             (round_trip.as_ref().map(|seconds| seconds.load() * 1e3)).filter(|ms| !ms.is_nan());
 
+        let heard = (senses.arms(now)).is_ok_and(|reports| reports.iter().all(|r| !r.unheard));
+        status.may_be_moving = self.motion.is_some() || !self.at_rest || !heard;
         status.revision += 1;
         status.braked_at_ns = senses.braked_at;
         status.stops = outlet.gate.stops();

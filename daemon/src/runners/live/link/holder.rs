@@ -21,7 +21,7 @@ use crate::messages::link::{Bulletin, Hold, Offer, Relayed, Tenancy};
 use crate::rig::Rig;
 use crate::runners::arm::Gate;
 use crate::runners::live::arms::{Opened, Readers, Reporter, reporter};
-use crate::runners::live::random;
+use crate::runners::live::random_id;
 use crate::runners::live::threads::{Priority, Threads};
 use crate::service::vitals::{Loop, Pulse};
 
@@ -54,8 +54,9 @@ struct Holder {
     /// The lease before it, which the host may not have seen run out yet.
     former: String,
     heard_at: Option<Stamp>,
-    /// The host's, if it suits this rig.
-    offer: Option<Offer>,
+    /// The host offers its arms, and they suit this rig.
+    offered: bool,
+    descriptions: Vec<String>,
     granted: bool,
     offset: ClockOffset,
     round_trip: RoundTrip,
@@ -63,16 +64,12 @@ struct Holder {
     trouble: Option<String>,
 }
 
-fn new_lease() -> String {
-    format!("{:016x}", random())
-}
-
 impl Holder {
     fn lose(&mut self, cause: impl std::fmt::Display) {
         if std::mem::take(&mut self.granted) {
             self.gate.close();
-            self.former = std::mem::replace(&mut self.hold.lease, new_lease());
-            self.offer = None;
+            self.former = std::mem::replace(&mut self.hold.lease, random_id());
+            self.offered = false;
             self.offset = ClockOffset::default();
             self.round_trip.store(f64::NAN);
         }
@@ -85,7 +82,7 @@ impl Holder {
     }
 
     fn consider(&mut self, offer: Offer) -> Result<()> {
-        self.offer = None;
+        self.offered = false;
         ensure!(
             !self.granted,
             "has restarted, or has heard nothing from here for too long; check the link"
@@ -97,9 +94,10 @@ impl Holder {
             self.rig.config.safety.dry_run || !offer.dry_run,
             "is in a dry run; restart it without, or use --dry-run here too"
         );
-        self.hold.boot.clone_from(&offer.boot);
-        self.offer = Some(offer);
-        bail!("has not handed its arms over yet")
+        (self.hold.boot, self.descriptions) = (offer.boot, offer.descriptions);
+        self.offered = true;
+        self.blame("has not handed its arms over yet");
+        Ok(())
     }
 
     fn read(&mut self, bulletin: Bulletin, arrived: Stamp) -> Result<()> {
@@ -113,7 +111,7 @@ impl Holder {
             Tenancy::Free(offer) => self.consider(offer),
             Tenancy::Held { lease, .. } if lease == self.former => Ok(()),
             Tenancy::Held { lease, .. } if lease != self.hold.lease => {
-                self.offer = None;
+                self.offered = false;
                 bail!("is in use by another Tactus; stop that one first")
             }
             Tenancy::Held {
@@ -176,6 +174,7 @@ impl Holder {
                 *last = ArmReport {
                     at: now,
                     stale: true,
+                    unheard: true,
                     engaged: false,
                     settled: true,
                     woke_late_by: None,
@@ -218,7 +217,7 @@ impl Holder {
         {
             (self.hold.opening, self.hold.recoveries) = wanted;
             (self.hold.serial, self.hold.sent) = (self.hold.serial + 1, now);
-            if self.granted || self.offer.is_some() {
+            if self.granted || self.offered {
                 self.end.send(&self.hold);
             }
             self.report_trouble(now);
@@ -227,14 +226,11 @@ impl Holder {
 
     /// Returns the arms' descriptions, once each has reported.
     fn take_arms(&mut self) -> Result<Vec<String>> {
-        let (began, mut first_heard, mut descriptions) = (clock::now(), None, Vec::new());
+        let (began, mut first_heard) = (clock::now(), None);
         while self.arms.iter().any(|arm| arm.last.is_none()) {
             std::thread::sleep(NAP);
             self.exchange();
             first_heard = first_heard.or(self.heard_at);
-            self.offer
-                .iter()
-                .for_each(|offer| descriptions.clone_from(&offer.descriptions));
 
             let deadline =
                 first_heard.map_or(began.plus(HOST_PATIENCE_S), |at| at.plus(ARMS_PATIENCE_S));
@@ -242,7 +238,7 @@ impl Holder {
                 bail!(trouble);
             }
         }
-        Ok(descriptions)
+        Ok(self.descriptions.clone())
     }
 }
 
@@ -274,12 +270,13 @@ pub fn spawn<const N: usize>(
         gate,
         arms,
         hold: Hold {
-            lease: new_lease(),
+            lease: random_id(),
             ..Hold::default()
         },
         former: String::new(),
         heard_at: None,
-        offer: None,
+        offered: false,
+        descriptions: Vec::new(),
         granted: false,
         offset: ClockOffset::default(),
         round_trip: round_trip.clone(),

@@ -17,7 +17,7 @@ use crate::messages::{Answer, Command, Status};
 use crate::rig::Rig;
 use crate::runners::arm::{Gate, Lease};
 use crate::runners::live::control_loop::{STATUS_EVERY_S, SUMMARY_EVERY_S};
-use crate::runners::live::senses::newest_reports;
+use crate::runners::live::senses::{first_fault, newest_reports};
 use crate::service::vitals::{self, Loop, Pulse};
 use crate::tap::{Source, Tap};
 use crate::timings::Timings;
@@ -247,11 +247,8 @@ impl Host {
 
     fn state(&self, now: Stamp) -> (State, Option<String>) {
         let arms = &self.parts.rig.arms;
-        let fault = match newest_reports(arms, self.latest.iter().map(Option::as_ref), now) {
-            Ok(reports) => (reports.iter().zip(arms))
-                .find_map(|(report, arm)| Some(arm.describe(report.fault.as_ref()?))),
-            Err(silence) => Some(silence),
-        };
+        let fault = newest_reports(arms, self.latest.iter().map(Option::as_ref), now)
+            .map_or_else(Some, |reports| first_fault(arms, &reports));
         let state = match self.parts.gate.opening() {
             _ if fault.is_some() => State::Fault,
             Some(_) => State::Running,
@@ -262,6 +259,7 @@ impl Host {
     }
 
     fn publish_status(&mut self, state: State, fault: Option<String>, now: Stamp) {
+        self.parts.status.may_be_moving = !self.at_rest();
         let Parts {
             status,
             statuses,
