@@ -15,7 +15,7 @@ use tactus_drivers::Joints;
 use tactus_drivers::arm::{Arm, ArmState, DeviceError};
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::motion::MotionFault;
-use tactus_drivers::sim::{Pace, Task};
+use tactus_drivers::sim::{Model, Pace, Task};
 
 /// Two arms: `main` with a gripper, and `other` without.
 struct Bench {
@@ -25,7 +25,7 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let mut config = Config::simulator(Task::Recall);
+        let mut config = Config::simulator(Task::Recall, Model::Franka);
         let mut other = config.arms["main"].clone();
         other.joints = Some((1..=7).map(|joint| format!("other{joint}")).collect());
         other.gripper = None;
@@ -244,7 +244,7 @@ impl Arm for FlakyArm {
 
 #[test]
 fn arm_that_was_moved_during_a_fault_recovers_where_it_is() {
-    let rig = Rig::new(Config::simulator(Task::Recall)).unwrap();
+    let rig = Rig::new(Config::simulator(Task::Recall, Model::Franka)).unwrap();
     let wire: Wire = Arc::new(Mutex::new((rig.arms[0].home.clone(), None)));
     let arm = || FlakyArm {
         wire: wire.clone(),
@@ -273,7 +273,7 @@ fn arm_that_was_moved_during_a_fault_recovers_where_it_is() {
 
 #[test]
 fn arm_outside_its_envelope_is_never_engaged() {
-    let rig = Rig::new(Config::simulator(Task::Recall)).unwrap();
+    let rig = Rig::new(Config::simulator(Task::Recall, Model::Franka)).unwrap();
     let mut astray = rig.arms[0].clone();
     astray.home[1] = 1.2;
     let mut side = ArmSide::new(&rig, "boot", |_| {

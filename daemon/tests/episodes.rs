@@ -9,7 +9,7 @@ use tactus::recording::{Header, Response};
 use tactus::rig::Rig;
 use tactus::runners::lockstep::World;
 use tactus::runners::stepper::{Stepper, policy_header};
-use tactus_drivers::sim::Task;
+use tactus_drivers::sim::{Model, Task};
 use tactus_models::{Backend, Bundle, Extent, Policy, Runtime, Threads};
 
 const PACING: Pacing = Pacing {
@@ -32,7 +32,8 @@ struct Process {
 impl Process {
     fn new(name: &str) -> Self {
         let bundle = Bundle::built_in(name).unwrap();
-        let rig = Rig::new(Config::simulator_for(Task::Recall, &bundle)).unwrap();
+        let rig =
+            Rig::new(Config::simulator(Task::Recall, Model::Franka).with_bundle(&bundle)).unwrap();
         Self {
             policy: Policy::load(&RUNTIME, &bundle, Threads::default(), Extent::Whole).unwrap(),
             header: policy_header(&rig, &bundle, &RUNTIME, None, PACING, true).unwrap(),

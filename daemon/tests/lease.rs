@@ -9,7 +9,7 @@ use tactus::messages::ros::JointTrajectory;
 use tactus::rig::Rig;
 use tactus::runners::arm::{ArmSide, Gate, LEASE_S, Lease, ServoLoop, simulated};
 use tactus_drivers::clock::Stamp;
-use tactus_drivers::sim::{Pace, Task};
+use tactus_drivers::sim::{Model, Pace, Task};
 
 struct Host {
     rig: Rig,
@@ -22,7 +22,7 @@ struct Host {
 impl Host {
     /// Held under the lease `a`, with the gate open from command 1 on.
     fn new() -> Self {
-        let rig = Rig::new(Config::simulator(Task::Recall)).unwrap();
+        let rig = Rig::new(Config::simulator(Task::Recall, Model::Franka)).unwrap();
         let mut side =
             ArmSide::new(&rig, "", |arm| simulated(arm, Pace::LockStep(Stamp(0)), 0)).unwrap();
         let mut host = Self {

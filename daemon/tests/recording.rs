@@ -10,7 +10,7 @@ use tactus::recording::{
 };
 use tactus::rig::Rig;
 use tactus_drivers::clock::Stamp;
-use tactus_drivers::sim::Task;
+use tactus_drivers::sim::{Model, Task};
 use tactus_models::CameraSpec;
 
 /// Records these ticks of an episode of `total`, one a second.
@@ -20,7 +20,7 @@ fn write(path: &Path, ticks: &[u32], total: u32) {
 
 /// Only the header has the cameras. No tick has a picture.
 fn write_with(path: &Path, cameras: &[CameraSpec], ticks: &[u32], total: u32) {
-    let rig = Rig::new(Config::simulator(Task::Recall)).unwrap();
+    let rig = Rig::new(Config::simulator(Task::Recall, Model::Franka)).unwrap();
     let mut writer = Writer::create(path, Header::new(&rig, 1.0, cameras)).unwrap();
     for &tick in ticks {
         let mut observation = Observation {

@@ -21,7 +21,7 @@ pub struct Channels {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum ActionKind {
+pub enum ActionKind {
     Absolute,
     /// From the joints at the plan's tick.
     Relative,
@@ -31,6 +31,10 @@ pub(crate) enum ActionKind {
 }
 
 impl Channels {
+    pub fn kind(&self) -> ActionKind {
+        self.kind.unwrap_or(ActionKind::Absolute)
+    }
+
     pub(crate) fn normalise(&self, values: &[f64], into: &mut [f32]) {
         for (channel, (value, out)) in values.iter().zip(into).enumerate() {
             *out = ((value - self.offset[channel]) / self.scale[channel]) as f32;
@@ -45,16 +49,16 @@ impl Channels {
 
     /// Whether this joint's actions count from where it is.
     pub fn counts_from_joint(&self, name: &String) -> bool {
-        !matches!(self.kind, None | Some(ActionKind::Absolute)) && !self.absolute.contains(name)
+        !matches!(self.kind(), ActionKind::Absolute) && !self.absolute.contains(name)
     }
 
     /// Turns a chunk of actions into joint positions. `origin` is what they count from.
     pub(crate) fn make_positions(&self, chunk: &mut [Vec<f64>], origin: &[f64], period: f64) {
-        let (gain, adds_up) = match self.kind {
-            None | Some(ActionKind::Absolute) => return,
-            Some(ActionKind::Relative) => (1.0, false),
-            Some(ActionKind::Delta) => (1.0, true),
-            Some(ActionKind::Velocity) => (period, true),
+        let (gain, adds_up) = match self.kind() {
+            ActionKind::Absolute => return,
+            ActionKind::Relative => (1.0, false),
+            ActionKind::Delta => (1.0, true),
+            ActionKind::Velocity => (period, true),
         };
 
         for (joint, name) in self.names.iter().enumerate() {

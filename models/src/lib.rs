@@ -28,7 +28,7 @@ mod wiring;
 
 pub use backend::Backend;
 pub use bundle::Bundle;
-pub use channels::Channels;
+pub use channels::{ActionKind, Channels};
 pub use error::{Error, Result};
 pub use image::Preparer;
 pub use manifest::{CameraSpec, Manifest, Timing};

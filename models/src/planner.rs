@@ -166,7 +166,7 @@ impl Planner {
     }
 
     /// The chunk as the model means it, with normalisation undone.
-    pub(crate) fn sample(&mut self, input: &PlanInput, noise: &[f32]) -> Result<Vec<Vec<f64>>> {
+    pub fn sample(&mut self, input: &PlanInput, noise: &[f32]) -> Result<Vec<Vec<f64>>> {
         if input.features.len() != self.features_len || noise.len() != self.noise_len() {
             return Err(Error::Input(format!(
                 "a plan takes {} features and {} values of noise, not {} and {}",

@@ -7,6 +7,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 import race
+import server
 import skimage.data
 import steadiness
 import targets
@@ -32,6 +33,7 @@ CHECKS = {
     "contention": steadiness.contention,
     "memory": steadiness.memory,
     "servo": steadiness.servo,
+    "serve": server.serve,
 }
 PARTS = [*CASES, *CHECKS, "chores"]
 

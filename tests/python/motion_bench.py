@@ -41,8 +41,8 @@ def ahead_of_the_load():
     """The operator's client shares the cores here, and its own wait is not the daemon's."""
 
     def schedule(policy, priority):
-        for thread in os.listdir("/proc/self/task"):
-            os.sched_setscheduler(int(thread), policy, os.sched_param(priority))
+        for thread in Path("/proc/self/task").iterdir():
+            os.sched_setscheduler(int(thread.name), policy, os.sched_param(priority))
 
     schedule(os.SCHED_FIFO, 1)
     try:

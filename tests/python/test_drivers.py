@@ -33,6 +33,23 @@ def test_trained_policy_recalls_through_the_franka_driver(lab):
     assert lab.tactus("replay", outcome["recording"])[0] == 0
 
 
+def test_trained_memoact_taps_its_sequence_through_the_realman_driver(lab):
+    with Realman() as realman:
+        table = realman.table.replace("1.4, 0.0]", "1.7416, 3.1416]")
+        table = table.replace("0.02]", "0.005]").replace("_m = 0.2", "_m = 0.12")
+        bundle = REPOSITORY / "models/demo/memoact-sequence-rm65"
+        realman.order("place 0 11 69 0 100 180")
+        cameras = SIM_CAMERAS.replace("recall", "sequence")
+        lab.run(bundle, devices=table + cameras, policy="delay_ticks = 2")
+        assert lab.carry_out("home")["reason"] == "at home"
+        outcome = lab.episode(seed=2)
+        report = realman.order("report")
+
+    assert (outcome["success"], outcome["fault"]) == (True, False), outcome["reason"]
+    assert report["violations"] == [] and report["gripper_writes"] > 0
+    lab.assert_replays(outcome)
+
+
 def test_reflex_latches_and_closes_the_recording_and_only_a_new_start_moves(lab):
     bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.001), max_steps=45)
     with Franka() as franka:

@@ -88,6 +88,7 @@ def write(
     matrix_side=1,
     wrong_at_step=None,
     camera="side",
+    source=(256, 192),
     timing=None,
     action=None,
     language=False,
@@ -95,8 +96,10 @@ def write(
     """The action of tick k is home, plus k + 1 times `turn` on its joint, plus scaled noise.
 
     `timing` and `action` are further keys of those tables. `pose` is zeros where actions are changes.
+    `camera` is a name, or several.
     """
     timing, action = timing or {}, action or {}
+    camera_names = [camera] if isinstance(camera, str) else camera
     folder.mkdir()
     names, home = list(pose), list(pose.values())
     slope = np.array([turn[1] * (name == turn[0]) for name in names])
@@ -121,7 +124,10 @@ def write(
     steps = np.arange(1, REFERENCE_STEPS + 1, dtype=np.float32)[:, None]
     start = np.random.default_rng(0).standard_normal((1, HORIZON, len(names)))
     reference = {
-        f"image.{camera}": np.zeros((REFERENCE_STEPS, 6, 8, 3), np.uint8),
+        **{
+            f"image.{name}": np.zeros((REFERENCE_STEPS, 6, 8, 3), np.uint8)
+            for name in camera_names
+        },
         "state": np.float32([home] * REFERENCE_STEPS),
         "feature.steps": steps,
         "feature.cached": steps + np.float32(steps - 1 == wrong_at_step),
@@ -131,13 +137,11 @@ def write(
     }
 
     units = ["m" if name == "gripper" else "rad" for name in names]
-    camera = {
-        "name": camera,
-        "source": [256, 192],
-        "crop": [0, 0, 256, 192],
-        "size": [8, 6],
-    }
-    trained = {"timing.rate_hz": rate_hz, "cameras": [camera]}
+    cameras = [
+        {"name": name, "source": source, "crop": [0, 0, *source], "size": [8, 6]}
+        for name in camera_names
+    ]
+    trained = {"timing.rate_hz": rate_hz, "cameras": cameras}
     for table in ("state", "action"):
         trained |= {f"{table}.names": names, f"{table}.units": units}
     trained |= {f"timing.{key}": value for key, value in timing.items()}
@@ -172,7 +176,7 @@ def write(
         },
         "state": channels,
         "action": {"kind": "absolute", **channels, **action},
-        "cameras": [camera],
+        "cameras": cameras,
         "graphs": {name: f"{name}.onnx" for name in graphs},
         **tables,
         "memory": [

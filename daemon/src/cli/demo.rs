@@ -10,7 +10,6 @@ use super::output::{Output, headline, progress, shell_word};
 use super::run::{interrupted, unless_panicked};
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
-use crate::config::RecordingConfig;
 use crate::control::supervisor::State;
 use crate::messages::{Command, HomeOptions, Outcome, StartOptions, Status};
 use crate::onnx_runtime;
@@ -156,12 +155,7 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
     let (robot, rig) = (config.robot.clone(), Rig::new(config)?);
 
     let runtime = onnx_runtime::install_and_load(rig.config.policy.backend)?;
-    let session = || {
-        args.record.as_deref().map_or_else(
-            || Session::dated(&RecordingConfig::default().folder()?),
-            Session::open,
-        )
-    };
+    let session = || Session::given_or_dated(args.record.as_deref());
     let daemon = Daemon::start(rig, bundle, &runtime, session).await?;
     let interrupted = interrupted()?;
     tracing::info!(

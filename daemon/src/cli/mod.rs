@@ -10,6 +10,7 @@ mod manual;
 mod operate;
 mod output;
 mod run;
+mod serve;
 mod simulate;
 mod target;
 
@@ -95,6 +96,8 @@ enum Action {
     Status(Target),
     /// Score a policy on the simulator in lock-step, as fast as it goes
     Eval(simulate::EvalArgs),
+    /// Offer a policy to an outside simulator, in lock-step
+    Serve(serve::Args),
     /// Record the scripted expert, for training
     Demonstrate(simulate::DemonstrateArgs),
     /// Recompute a recorded episode and compare
@@ -184,6 +187,7 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Recover(target) => operate(target, Some(Command::Recover)),
         Action::Status(target) => operate(target, None),
         Action::Eval(args) => simulate::eval(args, output),
+        Action::Serve(args) => block_on(serve::run(args, output)),
         Action::Demonstrate(args) => simulate::demonstrate(args, output),
         Action::Replay(args) => inspect::replay(args, output),
         Action::Verify(args) => inspect::verify(args, output),

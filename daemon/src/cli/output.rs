@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::messages::Outcome;
+use crate::statistics::wilson95;
 
 pub struct Output {
     json: bool,
@@ -47,9 +48,20 @@ impl Output {
             .iter()
             .filter(|outcome| outcome.success == Some(true))
             .count();
+        let episodes = outcomes.len();
+        let interval @ [low, high] = wilson95(successes, episodes);
+        let sureness = match episodes {
+            0 | 1 => String::new(),
+            _ => format!(" (95 % interval: {:.1} to {:.1} %)", low * 1e2, high * 1e2),
+        };
         self.result(
-            &json!({"episodes": outcomes.len(), "successes": successes, "results": outcomes}),
-            format!("{successes} of {} episodes succeeded{text}", outcomes.len()),
+            &json!({
+                "episodes": episodes,
+                "successes": successes,
+                "wilson95": interval,
+                "results": outcomes,
+            }),
+            format!("{successes} of {episodes} episodes succeeded{sureness}{text}"),
         )
     }
 }
@@ -67,8 +79,11 @@ pub fn headline(outcome: &Outcome) -> String {
         Some(false) => "failure",
         None => "ended",
     };
+    let wait = (outcome.waited_s).map_or(String::new(), |seconds| {
+        format!(" (a wait of {seconds:.1} s)")
+    });
     format!(
-        "episode {} (seed {}): {verdict} after {} ticks: {}",
+        "episode {} (seed {}): {verdict} after {} ticks: {}{wait}",
         outcome.episode, outcome.seed, outcome.ticks, outcome.reason
     )
 }

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressIterator};
-use tactus_drivers::sim::Task;
+use tactus_drivers::sim::{Model, Task};
 use tactus_models::{Backend, Bundle, CameraSpec, Threads};
 
 use super::output::{Output, headline, shell_word};
@@ -19,7 +19,6 @@ use crate::runners::lockstep::{self, World};
 use crate::runners::stepper::policy_header;
 
 const EXPERT_RATE_HZ: f64 = 15.0;
-const EXPERT_MAX_STEPS: u32 = 450;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Family {
@@ -48,9 +47,13 @@ pub struct PolicyChoice {
 
 #[derive(clap::Args)]
 pub struct Trial {
-    /// The simulator's task
+    /// recall, count, timer, sequence or transfer
     #[arg(long, default_value_t)]
     pub task: Task,
+
+    /// franka or rm65
+    #[arg(long, default_value = "franka")]
+    arm: Model,
 
     /// What the policy is to do [default: the task's own instruction]
     #[arg(long, value_name = "TEXT")]
@@ -83,9 +86,13 @@ pub struct EvalArgs {
     #[arg(long, default_value = "on")]
     memory: Switch,
 
-    /// Ticks from the start of a plan to the adoption of its chunk
+    /// Ticks from the start of a plan to the adoption of its chunk; with 0, time stands still for it
     #[arg(long, value_name = "TICKS", default_value_t = 1)]
     delay: u32,
+
+    /// Let this share of the periods pass with no step, as a loop that skips late cycles would
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = parse_share)]
+    drop_steps: f64,
 
     /// End each episode sooner than the bundle's `max_steps`
     #[arg(long, value_name = "TICKS")]
@@ -110,6 +117,14 @@ pub struct DemonstrateArgs {
     image_size: [u32; 2],
 }
 
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    (text
+        .parse()
+        .ok()
+        .filter(|share| (0.0..=0.5).contains(share)))
+    .ok_or("give 0 to 0.5, such as 0.05")
+}
+
 fn parse_size(text: &str) -> Result<[u32; 2], &'static str> {
     let side = |side: &str| side.parse().ok().filter(|side| (1..=1024).contains(side));
     (text
@@ -121,22 +136,38 @@ fn parse_size(text: &str) -> Result<[u32; 2], &'static str> {
 impl PolicyChoice {
     /// The bundle, and the simulator's rig for it.
     pub fn open(&self, trial: &Trial) -> Result<(Bundle, Config)> {
-        let task = trial.task;
+        let built_in = |family| {
+            let arm = if trial.arm == Model::Rm65 {
+                "-rm65"
+            } else {
+                ""
+            };
+            Bundle::built_in(&format!("{family}-{}{arm}", trial.task))
+        };
         let bundle = match (&self.bundle, self.policy) {
             (Some(folder), _) => Bundle::open(folder)?,
-            (None, None | Some(Family::Recat)) => Bundle::built_in(&format!("recat-{task}"))?,
-            (None, Some(Family::Memoact)) => Bundle::built_in(&format!("memoact-{task}"))?,
+            (None, None | Some(Family::Recat)) => built_in("recat")?,
+            (None, Some(Family::Memoact)) => built_in("memoact")?,
         };
 
-        let mut config = Config::simulator_for(task, &bundle);
+        let mut config = trial.config()?.with_bundle(&bundle);
         config.policy.cadence = self.cadence;
         config.policy.backend = self.backend;
-        config.policy.instruction.clone_from(&trial.instruction);
         Ok((bundle, config))
     }
 }
 
 impl Trial {
+    fn config(&self) -> Result<Config> {
+        if let Some(text) = &self.instruction {
+            (self.task.check_instruction(text))
+                .map_err(|problem| anyhow!("--instruction: {problem}"))?;
+        }
+        let mut config = Config::simulator(self.task, self.arm);
+        config.policy.instruction.clone_from(&self.instruction);
+        Ok(config)
+    }
+
     /// Each episode's number, from 1, and its seed.
     pub fn episodes(&self) -> impl Iterator<Item = (u64, u64)> {
         (0..self.episodes.into()).map(|index| (index + 1, self.seed.wrapping_add(index)))
@@ -164,12 +195,18 @@ pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
     let (bundle, config) = args.policy.open(&args.trial)?;
     let (manifest, rig) = (&bundle.manifest, Rig::new(config)?);
     rig.check_bundle(manifest)?;
-    let pacing = Pacing {
-        cadence: rig.cadence(&manifest.timing)?,
-        delay_ticks: args.delay,
+    let pacing = match (args.delay, rig.cadence(&manifest.timing)) {
+        (0, _) => Pacing::AT_ONCE,
+        (delay_ticks, cadence) => {
+            let cadence = cadence?;
+            (cadence.check_delay(&manifest.timing, delay_ticks))
+                .map_err(|problem| anyhow!("--delay: {problem}"))?;
+            Pacing {
+                cadence,
+                delay_ticks,
+            }
+        }
     };
-    (pacing.cadence.check_delay(&manifest.timing, args.delay))
-        .map_err(|problem| anyhow::anyhow!("--delay: {problem}"))?;
 
     let runtime = onnx_runtime::load(rig.config.policy.backend)?;
     let mut policy = crate::verified::load(&runtime, &bundle, Threads::default())?;
@@ -184,7 +221,7 @@ pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
     let outcomes = (args.trial.episodes().progress_with(args.trial.progress()))
         .map(|(episode, seed)| {
             let header = header.for_episode(episode, seed);
-            let world = World::new(&rig, &header)?;
+            let world = World::new(&rig, &header)?.dropping(args.drop_steps);
             lockstep::evaluate(world, &mut policy, manifest, max_steps, session.as_ref())
         })
         .collect::<Result<Vec<_>>>()?;
@@ -192,12 +229,8 @@ pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
 }
 
 pub fn demonstrate(args: DemonstrateArgs, output: &Output) -> Result<()> {
-    let mut config = Config::simulator(args.trial.task);
-    config
-        .policy
-        .instruction
-        .clone_from(&args.trial.instruction);
-    let rig = Rig::new(config)?;
+    let rig = Rig::new(args.trial.config()?)?;
+    let max_steps = (args.trial.task.time_limit_s() * EXPERT_RATE_HZ) as u32;
     let cameras = rig.config.cameras.iter().map(|(name, camera)| CameraSpec {
         name: name.clone(),
         source: camera.size,
@@ -210,7 +243,7 @@ pub fn demonstrate(args: DemonstrateArgs, output: &Output) -> Result<()> {
     let progress = args.trial.progress();
     let record = |&(episode, seed): &(u64, u64)| {
         let header = header.for_episode(episode, seed);
-        let outcome = lockstep::demonstrate(World::new(&rig, &header)?, EXPERT_MAX_STEPS, &session);
+        let outcome = lockstep::demonstrate(World::new(&rig, &header)?, max_steps, &session);
         progress.inc(1);
         outcome
     };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::arm::{franka, realman};
 use tactus_drivers::camera::realsense;
 use tactus_drivers::motion::{Link, Tolerances, Workspace};
-use tactus_drivers::sim::View;
+use tactus_drivers::sim::{Model, View};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,6 +21,8 @@ pub enum ArmKind {
 #[serde(deny_unknown_fields)]
 pub struct ArmConfig {
     pub kind: ArmKind,
+    /// For the kind `sim`.
+    pub model: Option<Model>,
     pub joints: Option<Vec<String>>,
     pub gripper: Option<String>,
     pub home: Vec<f64>,

@@ -2,6 +2,7 @@
 
 mod devices;
 mod network;
+mod simulator;
 
 pub use devices::{
     ArmConfig, ArmKind, Base, CameraConfig, CameraKind, ZenohArmConfig, ZenohCameraConfig,
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::sim::Task;
-use tactus_models::{Backend, Bundle, Manifest, Threads, with_nearest};
+use tactus_models::{Backend, Bundle, Threads, with_nearest};
 
 use crate::control::budget::Cadence;
 
@@ -83,6 +84,10 @@ impl Default for RecordingConfig {
 }
 
 impl RecordingConfig {
+    pub fn budget(&self) -> (&'static str, f64) {
+        ("recording.budget_gb", self.budget_gb)
+    }
+
     /// The folder that sessions are made in.
     pub fn folder(&self) -> anyhow::Result<PathBuf> {
         (self.dir.clone()).map_or_else(
@@ -210,35 +215,6 @@ impl Config {
                 problem: with_nearest(&error.to_string()),
             }),
         }
-    }
-
-    /// The built-in simulator's rig.
-    pub fn simulator(task: Task) -> Self {
-        let text = include_str!("../../../deploy/sim.toml");
-        let mut config = Self::parse(text, "the simulator".into()).expect("sim.toml is valid");
-        config.sim.task = task;
-        config
-    }
-
-    /// The simulator's rig, set up for a bundle: its cameras film at the sizes that it expects.
-    pub fn simulator_for(task: Task, bundle: &Bundle) -> Self {
-        let Manifest {
-            name,
-            cameras,
-            timing,
-            ..
-        } = &bundle.manifest;
-
-        let mut config = Self::simulator(task);
-        config.policy.bundle = bundle.folder().map(Path::to_owned);
-        config.policy.demo = bundle.folder().is_none().then(|| name.clone());
-        for spec in cameras {
-            if let Some(camera) = config.cameras.get_mut(&spec.name) {
-                camera.size = spec.source;
-                camera.fps = camera.fps.max(timing.rate_hz);
-            }
-        }
-        config
     }
 
     pub fn error(&self, field: &str, problem: impl Into<String>) -> ConfigError {

@@ -34,6 +34,14 @@ pub struct Pacing {
     pub delay_ticks: u32,
 }
 
+impl Pacing {
+    /// Time stands still for a plan, as it can in lock-step.
+    pub const AT_ONCE: Self = Self {
+        cadence: Cadence::Beat,
+        delay_ticks: 0,
+    };
+}
+
 /// Seconds for one tick and for one plan.
 #[derive(Clone, Copy, Debug)]
 pub struct Measured {

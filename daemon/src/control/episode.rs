@@ -95,7 +95,7 @@ impl Episode {
         // The tick that adopts a chunk still belongs to the step that asked for it.
         let waiting = self.holding();
         let number = (!waiting).then_some(self.steps);
-        let plan_late_by = self.adopt()?;
+        let plan_late_by = self.adopt(self.tick)?;
 
         let observe = number.is_some_and(|number| self.timing.looks_on(number, self.next_plan));
         let plan_from_here = observe && self.steps >= self.next_plan;
@@ -108,7 +108,7 @@ impl Episode {
             self.next_plan = step + self.timing.execute;
         }
 
-        let actions = self.actions();
+        let actions = self.actions(self.tick);
         self.tick += 1;
         self.steps += u32::from(!waiting);
         Ok(Step {
@@ -122,15 +122,22 @@ impl Episode {
         })
     }
 
+    /// With no delay: takes the chunk that the last `step` asked for, and gives that tick's actions.
+    pub fn adopt_at_once(&mut self, chunk: &Chunk) -> Result<Vec<Action>, End> {
+        self.deliver(chunk);
+        self.adopt(chunk.tick)?;
+        Ok(self.actions(chunk.tick))
+    }
+
     fn holding(&self) -> bool {
         self.pacing.cadence == Cadence::Wait && self.in_flight.is_some()
     }
 
-    fn actions(&self) -> Vec<Action> {
+    fn actions(&self, tick: u32) -> Vec<Action> {
         let Some(chunk) = &self.following else {
             return Vec::new();
         };
-        let first = (self.tick - chunk.tick) as usize;
+        let first = (tick - chunk.tick) as usize;
         let rows = first..first + lookahead(self.timing.rate_hz);
 
         // An arm that waits holds the last executed action until it has the next chunk.
@@ -142,11 +149,11 @@ impl Episode {
     }
 
     /// Adopts the chunk in flight if its time has come. Returns the ticks that it is overdue.
-    fn adopt(&mut self) -> Result<u32, End> {
+    fn adopt(&mut self, tick: u32) -> Result<u32, End> {
         let Some((planned, slot)) = &mut self.in_flight else {
             return Ok(0);
         };
-        let (planned, age) = (*planned, self.tick - *planned);
+        let (planned, age) = (*planned, tick - *planned);
         if age < self.pacing.delay_ticks {
             return Ok(0);
         }
@@ -160,7 +167,7 @@ impl Episode {
             )));
         }
         if self.pacing.cadence == Cadence::Wait {
-            chunk.tick = self.tick;
+            chunk.tick = tick;
         }
         self.following = Some(chunk);
         self.in_flight = None;

@@ -172,7 +172,7 @@ impl Homing {
 
 #[cfg(test)]
 mod tests {
-    use tactus_drivers::sim::Task;
+    use tactus_drivers::sim::{Model, Task};
 
     use super::*;
     use crate::config::Config;
@@ -180,7 +180,9 @@ mod tests {
 
     #[test]
     fn arm_that_is_held_short_keeps_its_grip_and_is_not_called_home() {
-        let arms = Rig::new(Config::simulator(Task::Recall)).unwrap().arms;
+        let arms = Rig::new(Config::simulator(Task::Recall, Model::Franka))
+            .unwrap()
+            .arms;
         let mut held = arms[0].home.clone();
         held[0] += 0.1;
         let report = ArmReport {

@@ -62,10 +62,10 @@ impl ArmReport {
         .chain(self.gripper)
     }
 
-    /// Moves the simulator's scene to this state. An arm with no gripper grasps nothing.
-    pub fn show_in(&self, scene: &mut Scene) {
+    /// Moves an arm of the simulator's scene to this state. One with no gripper grasps nothing.
+    pub fn show_in(&self, scene: &mut Scene, arm: usize) {
         scene.follow(
-            self.at,
+            arm,
             &self.measured,
             self.gripper.map_or(0.0, |(width, _)| width),
         );

@@ -116,6 +116,9 @@ pub struct Outcome {
     /// The simulator's verdict; null if the episode was stopped or faulted before there was one.
     pub success: Option<bool>,
     pub stage: Option<String>,
+    /// In the task `timer`, how long the pot was on the stove.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waited_s: Option<f64>,
     pub reason: String,
     /// The runtime ended the episode, not the task or the operator.
     pub fault: bool,

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::sim::Task;
-use tactus_models::{CameraSpec, Consolidation};
+use tactus_models::{Bundle, CameraSpec, Consolidation, Manifest, Runtime};
 
 use crate::control::Action;
 use crate::control::budget::Pacing;
@@ -82,6 +82,9 @@ pub struct PolicyHeader {
     pub pacing: Pacing,
     /// False if memory was cleared on every tick.
     pub memory: bool,
+    /// The actions are as the bundle defines them, and were not turned into positions.
+    #[serde(default)]
+    pub raw_actions: bool,
     pub platform: Platform,
 }
 
@@ -156,7 +159,7 @@ impl Header {
             episode: 0,
             seed: 0,
             task: rig.task(),
-            instruction: rig.instruction(),
+            instruction: rig.config.policy.instruction.clone(),
             speed_scale: rig.config.safety.speed_scale,
             dry_run: rig.config.safety.dry_run,
             rate_hz,
@@ -168,10 +171,38 @@ impl Header {
         }
     }
 
+    /// The header for an outside simulator, whose joints are whatever the bundle reads.
+    pub fn without_rig(manifest: &Manifest, policy: PolicyHeader) -> Self {
+        let joints =
+            (manifest.state.names.iter().zip(&manifest.state.units)).map(|(name, unit)| Joint {
+                name: name.clone(),
+                unit: unit.clone(),
+                tolerances: None,
+            });
+        Self {
+            format: FORMAT,
+            episode: 0,
+            seed: 0,
+            task: None,
+            instruction: None,
+            speed_scale: 1.0,
+            dry_run: false,
+            rate_hz: manifest.timing.rate_hz,
+            joints: joints.collect(),
+            action_names: manifest.action.names.clone(),
+            cameras: manifest.cameras.clone(),
+            policy: Some(policy),
+            config: serde_json::Value::Null,
+        }
+    }
+
+    /// Unless the rig gives an instruction, the task does.
     pub fn for_episode(&self, episode: u64, seed: u64) -> Self {
+        let of_task = || Some(self.task?.instruction(seed).into());
         Self {
             episode,
             seed,
+            instruction: self.instruction.clone().or_else(of_task),
             ..self.clone()
         }
     }
@@ -185,8 +216,29 @@ impl Header {
     }
 }
 
+impl PolicyHeader {
+    /// A built-in bundle is copied into the session.
+    pub fn new(
+        bundle: &Bundle,
+        runtime: &Runtime,
+        session: Option<&Session>,
+        pacing: Pacing,
+    ) -> anyhow::Result<Self> {
+        let kept = session.map(|session| session.keep_bundle(bundle));
+        Ok(Self {
+            name: bundle.manifest.name.clone(),
+            hash: bundle.hash.clone(),
+            bundle: kept.transpose()?.unwrap_or_default(),
+            pacing,
+            memory: true,
+            raw_actions: false,
+            platform: Platform::current(runtime),
+        })
+    }
+}
+
 impl Platform {
-    pub fn current(runtime: &tactus_models::Runtime) -> Self {
+    pub fn current(runtime: &Runtime) -> Self {
         // In a virtual machine the name alone does not tell one generation from the next.
         let processors = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let cpu = (processors.lines().take_while(|line| !line.is_empty()))

@@ -88,7 +88,7 @@ impl Recorder {
     pub fn spawn(session: Session, config: &Config) -> Result<Self> {
         let (jobs, queued) = bounded::<Job>(BACKLOG_EPISODES);
         let (failed, errors) = bounded(BACKLOG_EPISODES);
-        let space = Arc::new(Space::new(session.shelf(), config.recording.budget_gb));
+        let space = Arc::new(Space::new(session.shelf(), config.recording.budget()));
 
         let (measured, stall) = (space.clone(), config.sim.inject.recorder_stall);
         std::thread::Builder::new()

@@ -37,6 +37,12 @@ impl Session {
         })
     }
 
+    /// For a command's `--record`. With none, it is a new folder among the user's recordings.
+    pub fn given_or_dated(folder: Option<&Path>) -> Result<Self> {
+        let dated = || Self::dated(&crate::config::RecordingConfig::default().folder()?);
+        folder.map_or_else(dated, Self::open)
+    }
+
     pub fn open(folder: &Path) -> Result<Self> {
         let context = || format!("cannot record to {}", folder.display());
         ensure!(

@@ -12,6 +12,8 @@ const RESERVE_BYTES: u64 = 200_000_000;
 pub struct Space {
     folder: PathBuf,
     pub budget: u64,
+    /// Where the budget is set.
+    setting: &'static str,
     used: AtomicU64,
     free: AtomicU64,
 }
@@ -29,10 +31,11 @@ fn episode_bytes(folder: &Path, depth: u32) -> u64 {
 
 impl Space {
     /// `folder` holds sessions, or is one.
-    pub fn new(folder: &Path, budget_gb: f64) -> Self {
+    pub fn new(folder: &Path, (setting, budget_gb): (&'static str, f64)) -> Self {
         let space = Self {
             folder: folder.into(),
             budget: (budget_gb * 1e9) as u64,
+            setting,
             used: episode_bytes(folder, 1).into(),
             free: u64::MAX.into(),
         };
@@ -48,7 +51,7 @@ impl Space {
         self.free.load(Relaxed)
     }
 
-    pub(super) fn add(&self, bytes: u64) {
+    pub fn add(&self, bytes: u64) {
         self.used.fetch_add(bytes, Relaxed);
     }
 
@@ -60,7 +63,7 @@ impl Space {
     }
 
     /// The files are counted again if asked, or if it matters whether some were moved away.
-    pub(super) fn refresh(&self, count: bool) {
+    pub fn refresh(&self, count: bool) {
         self.measure_disk();
         if count || self.used() >= self.budget {
             self.used.store(episode_bytes(&self.folder, 1), Relaxed);
@@ -74,9 +77,10 @@ impl Space {
         });
         if self.used() >= self.budget {
             return Err(format!(
-                "the recordings in {folder} take {} GB, and recording.budget_gb is {}; move some \
+                "the recordings in {folder} take {} GB, and {} is {}; move some \
                  away, or raise it",
                 gb(self.used()),
+                self.setting,
                 self.budget as f64 / 1e9
             ));
         }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
-use tactus_drivers::arm::{ArmModel, franka, panda, realman};
+use tactus_drivers::arm::{ArmModel, franka, realman};
 use tactus_drivers::motion::{Envelope, JointLimits, Kinematics, MotionFault};
+use tactus_drivers::sim::{Body, Model};
 use tactus_drivers::{Joints, MAX_JOINTS};
 
 use super::section::{Checked, Section};
@@ -28,6 +29,8 @@ pub enum ArmDriver {
 pub struct RigArm {
     pub name: String,
     pub driver: ArmDriver,
+    /// What a simulated task is laid out for.
+    pub model: Model,
     pub joints: Vec<String>,
     pub gripper: Option<String>,
     /// The gripper's widest opening, in metres.
@@ -40,6 +43,8 @@ pub struct RigArm {
 
 fn driver(section: &Section<'_>, arm: &ArmConfig) -> Checked<(ArmDriver, ArmModel)> {
     let is = |kind| arm.kind == kind;
+    let problem = "is only for the kind `sim`; remove it";
+    section.require(is(ArmKind::Sim) || arm.model.is_none(), "model", problem)?;
     let franka = section.settings("franka", &arm.franka, is(ArmKind::Franka))?;
     let realman = section.settings("realman", &arm.realman, is(ArmKind::Realman))?;
     let zenoh = section.settings("zenoh", &arm.zenoh, is(ArmKind::Zenoh))?;
@@ -54,7 +59,7 @@ fn driver(section: &Section<'_>, arm: &ArmConfig) -> Checked<(ArmDriver, ArmMode
         let model = zenoh_model(&section.table("zenoh"), arm, &settings)?;
         (ArmDriver::Zenoh(settings), model)
     } else {
-        (ArmDriver::Sim, panda::model())
+        (ArmDriver::Sim, arm.model.unwrap_or_default().arm())
     })
 }
 
@@ -246,6 +251,10 @@ impl RigArm {
         let mut rig_arm = Self {
             name: name.into(),
             driver,
+            model: match arm.kind {
+                ArmKind::Realman => Model::Rm65,
+                _ => arm.model.unwrap_or_default(),
+            },
             gripper: arm.gripper.clone(),
             gripper_width: model.gripper_width,
             home: Joints::new(),
@@ -285,6 +294,15 @@ impl RigArm {
         (self.envelope.check(pose))
             .map_err(|fault| section.error(key, format!("at this pose {}", self.cause(&fault))))?;
         Ok(pose.iter().copied().collect())
+    }
+
+    pub fn body(&self) -> Body {
+        Body {
+            model: self.model,
+            kinematics: self.envelope.kinematics.clone(),
+            home: self.home.clone(),
+            widest: self.gripper_width,
+        }
     }
 
     pub fn describe(&self, fault: &MotionFault) -> String {

@@ -13,12 +13,6 @@ impl Rig {
             .map_err(|problem| self.config.error("policy.cadence", problem))
     }
 
-    /// The instruction of an episode that is started without one.
-    pub fn instruction(&self) -> Option<String> {
-        let of_task = || Some(self.task()?.instruction().into());
-        self.config.policy.instruction.clone().or_else(of_task)
-    }
-
     /// Joints and cameras match by name, in any order.
     pub fn check_bundle(&self, manifest: &Manifest) -> Checked {
         let top = Section::top(&self.config);

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::motion::Tolerances;
-use tactus_drivers::sim::Task;
+use tactus_drivers::sim::{Scene, Task};
 
 use self::section::{Checked, Section};
 use crate::config::{Config, Inject};
@@ -120,6 +120,14 @@ impl Rig {
             )?;
         }
 
+        if let Some(task) = self.task() {
+            let problem = format!("`{task}` needs {} arms", task.arms());
+            top.require(self.arms.len() >= task.arms(), "sim.task", problem)?;
+            (self.config.policy.instruction.iter())
+                .try_for_each(|text| task.check_instruction(text))
+                .map_err(|problem| top.error("policy.instruction", problem))?;
+        }
+
         let inject = self.config.sim.inject;
         let ordered = inject
             .planner_delay_ms
@@ -159,6 +167,14 @@ impl Rig {
             .values()
             .any(|camera| matches!(camera.driver, CameraDriver::Sim(_)));
         filmed.then_some(self.config.sim.task)
+    }
+
+    /// The simulated task at the start of an episode, with the rig's first arms in it.
+    pub fn scene(&self, seed: u64, instruction: Option<&str>) -> Scene {
+        let task = self.config.sim.task;
+        let bodies: Vec<_> = self.arms[..task.arms()].iter().map(RigArm::body).collect();
+        let instruction = instruction.unwrap_or(task.instruction(seed));
+        Scene::new(task, seed, instruction, &bodies)
     }
 
     /// Every arm's joints and then its gripper. Joint states are in this order.

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use rand::RngExt;
 use serde_json::json;
 use tactus_drivers::clock::Stamp;
-use tactus_drivers::sim::{Expert, Pace, Scene, render};
+use tactus_drivers::sim::{Expert, Pace, Scene, Variation, render};
 use tactus_models::{Manifest, Policy, Preparer};
 
 use super::arm::{ArmSide, GripperLoop, simulated};
@@ -35,6 +36,7 @@ pub struct World<'a> {
     beat: Beat,
     /// Simulated time, which passes a gripper period at a time.
     now: Stamp,
+    drops: Option<Box<dyn FnMut() -> bool>>,
 }
 
 impl<'a> World<'a> {
@@ -47,7 +49,7 @@ impl<'a> World<'a> {
         Ok(Self {
             rig,
             header,
-            scene: Scene::new(rig.config.sim.task, header.seed),
+            scene: rig.scene(header.seed, header.instruction.as_deref()),
             arms,
             joints: JointHistory::new(rig.arms.len()),
             preparers: header
@@ -60,11 +62,22 @@ impl<'a> World<'a> {
                 period: header.period(),
             },
             now: Stamp(0),
+            drops: None,
         })
+    }
+
+    /// Has this share of the periods pass with no tick, as in a loop that skips late cycles.
+    pub fn dropping(mut self, share: f64) -> Self {
+        let mut rng = Variation::Drops.rng(self.header.seed);
+        self.drops = Some(Box::new(move || rng.random_bool(share)));
+        self
     }
 
     /// Runs the servos up to the instant of `tick`, and looks.
     pub fn observe(&mut self, tick: u32) -> Result<Observation, End> {
+        while self.drops.as_mut().is_some_and(|drops| drops()) {
+            self.beat.start = self.beat.start.plus(self.beat.period);
+        }
         let instant = self.beat.instant(tick);
         while self.now < instant {
             self.now = self.now.plus(GripperLoop::PERIOD_S).min(instant);
@@ -112,9 +125,10 @@ impl<'a> World<'a> {
             }
         }
 
-        if let Some(report) = self.joints.latest().next().flatten() {
-            report.show_in(&mut self.scene);
+        for (arm, report) in self.joints.latest().flatten().enumerate() {
+            report.show_in(&mut self.scene, arm);
         }
+        self.scene.judge(self.now);
         Ok(())
     }
 
@@ -195,20 +209,24 @@ pub fn evaluate(
     let mut stepper = Stepper::begin(&mut policy.observer, manifest, world.header)?;
     let (mut chunk, mut plan_time) = (None, 0.0);
 
-    run(world, max_steps, session, |_, _, observation| {
+    run(world, max_steps, session, |_, tick, observation| {
         let began = Instant::now();
-        let ticked = stepper.tick(&mut policy.observer, observation, chunk.take(), |_| ());
-        let times = TickTimes {
+        let mut ticked = stepper.tick(&mut policy.observer, observation, chunk.take(), |_| ());
+        let mut times = TickTimes {
             lateness: 0.0,
             tick: began.elapsed().as_secs_f64(),
             plan: plan_time,
         };
 
+        stepper.act_at_once(&mut policy.planner, &mut ticked);
         let health = ticked.next.and_then(|job| {
             chunk = job.map(|job| job.run(&mut policy.planner)).transpose()?;
-            plan_time = began.elapsed().as_secs_f64() - times.tick;
             Ok(())
         });
+        plan_time = began.elapsed().as_secs_f64() - times.tick;
+        if (ticked.response.arrived.as_ref()).is_some_and(|chunk| chunk.tick == tick) {
+            times.plan = plan_time;
+        }
         (ticked.response, times, health)
     })
 }
@@ -216,20 +234,23 @@ pub fn evaluate(
 /// One episode of the scripted expert.
 pub fn demonstrate(world: World<'_>, max_steps: u32, session: &Session) -> Result<Outcome> {
     let mut expert = Expert::new(&world.scene, world.header.seed, world.header.period());
+    let mut shown = Vec::new();
 
     run(world, max_steps, Some(session), |scene, tick, _| {
         let step = expert.step(scene, tick as usize, LOOKAHEAD as usize);
         let layout = (tick == 0).then(|| {
-            let mut event = json!(scene.layout());
+            let mut event = scene.layout();
             event["event"] = "scene".into();
             event
         });
         let decision = step.decision.then(|| json!({"event": "decision"}));
+        let changed = std::mem::replace(&mut shown, scene.progress()) != shown;
+        let progress = changed.then(|| json!({"event": "progress", "values": shown}));
 
         let response = Response {
             proposed: Some(step.clean),
             sent: step.executed,
-            events: layout.into_iter().chain(decision).collect(),
+            events: [layout, decision, progress].into_iter().flatten().collect(),
             ..Response::default()
         };
         (response, TickTimes::default(), Ok(()))

@@ -53,9 +53,11 @@ impl Recompute {
                 observer.prefer_merge(&event.memory, merge.place);
             }
         }
-        let ticked = self
+        let mut ticked = self
             .stepper
             .tick(observer, &recorded.observation, arrived, |_| ());
+        self.stepper
+            .act_at_once(&mut self.policy.planner, &mut ticked);
         // A fault leaves the response unfinished, just as it did in the recording.
         self.job = ticked.next.unwrap_or_default().or(self.job.take());
         Ok(ticked.response)

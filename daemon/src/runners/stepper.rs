@@ -1,4 +1,4 @@
-//! One tick of a policy's episode. Live, lock-step and replay all run this and nothing else.
+//! One tick of a policy's episode. Every runner runs this and nothing else.
 
 use anyhow::{Context, Result};
 use tactus_models::{Bundle, Manifest, Observer, PlanInput, Planner, Runtime, noise};
@@ -7,7 +7,7 @@ use crate::control::budget::{Cadence, Pacing};
 use crate::control::episode::{Chunk, Episode};
 use crate::control::shortfall::Shortfall;
 use crate::control::{Action, End};
-use crate::recording::{Header, Observation, Platform, PolicyHeader, Response, Session};
+use crate::recording::{Header, Observation, PolicyHeader, Response, Session};
 use crate::rig::Rig;
 
 /// Steps between the snapshots of memory in a recording.
@@ -22,17 +22,21 @@ pub struct PlanJob {
     /// The policy's step, which unlike the tick does not depend on how long an arm waited.
     step: u32,
     input: PlanInput,
-    /// What actions that are changes count from.
-    origin: Vec<f64>,
+    /// What actions that are changes count from. Without it, they stay changes.
+    origin: Option<Vec<f64>>,
 }
 
 impl PlanJob {
     pub fn run(&self, planner: &mut Planner) -> Result<Chunk, End> {
         let noise = noise(self.seed, self.step, planner.noise_len());
+        let actions = match &self.origin {
+            Some(origin) => planner.plan(&self.input, &noise, origin),
+            None => planner.sample(&self.input, &noise),
+        };
         Ok(Chunk {
             episode: self.episode,
             tick: self.tick,
-            actions: (planner.plan(&self.input, &noise, &self.origin)).map_err(model_fault)?,
+            actions: actions.map_err(model_fault)?,
         })
     }
 }
@@ -51,19 +55,11 @@ pub fn policy_header(
     memory: bool,
 ) -> Result<Header> {
     let manifest = &bundle.manifest;
-    let kept = session
-        .map(|session| session.keep_bundle(bundle))
-        .transpose()?;
-
     Ok(Header {
         action_names: manifest.action.names.clone(),
         policy: Some(PolicyHeader {
-            name: manifest.name.clone(),
-            hash: bundle.hash.clone(),
-            bundle: kept.unwrap_or_default(),
-            pacing,
             memory,
-            platform: Platform::current(runtime),
+            ..PolicyHeader::new(bundle, runtime, session, pacing)?
         }),
         ..Header::new(rig, manifest.timing.rate_hz, &manifest.cameras)
     })
@@ -83,9 +79,11 @@ pub struct Stepper {
     memory: bool,
     stride: u32,
     /// For each value that the policy reads, and each that it commands, its place among the
-    /// rig's joints.
+    /// header's joints.
     state_order: Vec<usize>,
-    action_order: Vec<usize>,
+    /// `None` if actions stay as the bundle defines them.
+    action_order: Option<Vec<usize>>,
+    at_once: bool,
     period: f64,
     /// The next plan, while the one before it is still in flight.
     due: Option<PlanJob>,
@@ -133,7 +131,9 @@ impl Stepper {
             memory: policy.memory,
             stride: manifest.timing.stride,
             state_order: order(&manifest.state.names)?,
-            action_order: order(&manifest.action.names)?,
+            action_order: ((!policy.raw_actions).then(|| order(&manifest.action.names)))
+                .transpose()?,
+            at_once: policy.pacing == Pacing::AT_ONCE,
         })
     }
 
@@ -152,6 +152,23 @@ impl Stepper {
         };
         let next = self.respond(observer, observation, &mut response, send);
         Ticked { response, next }
+    }
+
+    /// With no delay, runs the plan that a tick has asked for, and has that same tick follow it.
+    /// With any other, it does nothing.
+    pub fn act_at_once(&mut self, planner: &mut Planner, ticked: &mut Ticked) {
+        let due = ticked.next.as_mut().ok().filter(|_| self.at_once);
+        let Some(job) = due.and_then(Option::take) else {
+            return;
+        };
+
+        let response = &mut ticked.response;
+        let actions = (job.run(planner))
+            .and_then(|chunk| self.episode.adopt_at_once(response.arrived.insert(chunk)));
+        response.sent = actions.clone().unwrap_or_default();
+        response.proposed = response.sent.first().cloned();
+        self.last_action.clone_from(&response.proposed);
+        ticked.next = actions.map(|_| None);
     }
 
     fn respond(
@@ -203,14 +220,15 @@ impl Stepper {
                 seed: self.seed,
                 step: number,
                 input: observer.plan_input(&images),
-                origin: held.unwrap_or_else(|| measured(&self.action_order)),
+                origin: (self.action_order.as_ref())
+                    .map(|order| held.unwrap_or_else(|| measured(order))),
             });
         }
         if step.plan
-            && let Some(action) = was_due
+            && let (Some(action), Some(order)) = (was_due, &self.action_order)
         {
             for (place, shortfall) in &mut self.shortfalls {
-                let gap = action[*place] - joints.commanded[self.action_order[*place]];
+                let gap = action[*place] - joints.commanded[order[*place]];
                 shortfall.add(gap, f64::from(tick) * self.period)?;
             }
         }

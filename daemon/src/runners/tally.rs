@@ -84,6 +84,7 @@ impl Tally {
         Outcome {
             success: verdict.and_then(|v| v.result.map(|result| result.is_ok()).or(timed_out)),
             stage: verdict.map(|verdict| verdict.stage.into()),
+            waited_s: verdict.and_then(|verdict| verdict.waited_s),
             reason: end.reason().into(),
             fault: matches!(end, End::Fault(_)),
             lateness: self.lateness.summary(),

@@ -61,7 +61,7 @@ impl Arm for SimArm {
     }
 
     fn describe(&self) -> String {
-        "a simulated Franka Panda".into()
+        format!("a simulated arm of {} joints", self.setpoint.len())
     }
 
     fn engage(&mut self) -> Result<Joints, DeviceError> {

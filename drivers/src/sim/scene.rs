@@ -1,129 +1,75 @@
-//! The world on the table. It follows the joint state it is given, and moves the block with it.
+//! The world on the table. It follows the joint states that it is given, and judges the task.
 
-use std::fmt;
-use std::str::FromStr;
+use arrayvec::ArrayVec;
 
-use nalgebra::Vector3;
-use serde::{Deserialize, Serialize};
-
-use super::HOME;
-use super::recall::{Layout, Recall, Verdict};
+use super::station::{Body, Station};
+use super::tasks::{Game, Ruling, Task};
 use crate::Joints;
-use crate::arm::panda;
 use crate::clock::Stamp;
-use crate::motion::Kinematics;
 
-/// The block's edge in metres.
-pub(super) const BLOCK_SIZE: f64 = 0.04;
-
-/// How far the block's centre may be from the fingertips, sideways and in height, to be grasped.
-const GRASP_RANGE: f64 = 0.025;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Task {
-    #[default]
-    Recall,
-}
-
-impl Task {
-    /// What a policy that reads language is told.
-    pub fn instruction(self) -> &'static str {
-        match self {
-            Self::Recall => "move the block to the tray, then put it back on its pad",
-        }
-    }
-}
-
-impl FromStr for Task {
-    type Err = serde::de::value::Error;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(name))
-    }
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub(super) struct Block {
-    pub centre: Vector3<f64>,
-    /// Its offset from the fingertips while it is held.
-    pub grip: Option<Vector3<f64>>,
+/// How far the task has come, judged from the world's state alone.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Verdict {
+    /// The last stage reached.
+    pub stage: &'static str,
+    /// Set once the task is decided: success, or what went wrong.
+    pub result: Ruling,
+    /// In `timer`, how long the pot was on the stove.
+    pub waited_s: Option<f64>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Scene {
-    pub(super) kinematics: Kinematics,
-    pub(super) joints: Joints,
-    pub(super) gripper_width: f64,
-    pub(super) block: Block,
-    pub(super) recall: Recall,
+    pub(super) stations: ArrayVec<Station, 2>,
+    pub(super) game: Game,
+    result: Ruling,
 }
 
 impl Scene {
-    /// The start of the episode with this seed, with the arm at home.
-    pub fn new(task: Task, seed: u64) -> Self {
-        let recall = match task {
-            Task::Recall => Recall::new(seed),
-        };
-        let model = panda::model();
-        let [x, y] = recall.layout.block;
-
+    /// The start of an episode, with the arms at home. There must be `task.arms()` bodies, and the
+    /// instruction must have passed `task.check_instruction`.
+    pub fn new(task: Task, seed: u64, instruction: &str, bodies: &[Body]) -> Self {
+        let game = task.set_up(seed, instruction, bodies);
+        let stations = (bodies.iter().enumerate())
+            .map(|(arm, body)| Station::new(body, game.rules().prop_place(arm)))
+            .collect();
         Self {
-            kinematics: model.kinematics,
-            joints: HOME.into_iter().collect(),
-            gripper_width: model.gripper_width,
-            block: Block {
-                centre: Vector3::new(x, y, BLOCK_SIZE / 2.0),
-                grip: None,
-            },
-            recall,
+            stations,
+            game,
+            result: None,
         }
     }
 
-    /// Draws and follows another arm than the Franka.
-    pub fn with_arm(self, kinematics: &Kinematics, joints: &Joints) -> Self {
-        Self {
-            kinematics: kinematics.clone(),
-            joints: joints.clone(),
-            ..self
+    /// Moves one arm to a state. An arm that has no part in the task is ignored.
+    pub fn follow(&mut self, arm: usize, joints: &Joints, gripper_width: f64) {
+        if let Some(station) = self.stations.get_mut(arm) {
+            station.follow(joints, gripper_width);
         }
     }
 
-    pub fn follow(&mut self, now: Stamp, joints: &Joints, gripper_width: f64) {
-        let tip = self.kinematics.tool(joints).translation.vector;
-        let offset = self.block.centre - tip;
-
-        let closed = gripper_width <= BLOCK_SIZE;
-        let just_closed = closed && self.gripper_width > BLOCK_SIZE;
-        if just_closed && offset.xy().norm() < GRASP_RANGE && offset.z.abs() < GRASP_RANGE {
-            // The fingers close along y, and centre the block between them.
-            self.block.grip = Some(Vector3::new(offset.x, 0.0, offset.z));
-        } else if !closed {
-            self.block.grip = None;
+    /// Judges the world as it stands, until the task is decided.
+    pub fn judge(&mut self, now: Stamp) {
+        if self.result.is_none() {
+            self.result = self.game.rules_mut().judge(now, &self.stations);
         }
-
-        match self.block.grip {
-            Some(grip) => self.block.centre = tip + grip,
-            None => self.block.centre.z = 0.0,
-        }
-        self.block.centre.z = self.block.centre.z.max(BLOCK_SIZE / 2.0);
-
-        self.joints.clone_from(joints);
-        self.gripper_width = gripper_width;
-        self.recall.judge(now, &self.block, tip.z);
     }
 
-    pub fn layout(&self) -> &Layout {
-        &self.recall.layout
+    /// What the seed has chosen, by name.
+    pub fn layout(&self) -> serde_json::Value {
+        self.game.rules().layout()
+    }
+
+    /// What a policy must remember at this moment, as values of about unit size.
+    pub fn progress(&self) -> Vec<f64> {
+        self.game.rules().progress()
     }
 
     pub fn verdict(&self) -> Verdict {
-        self.recall.verdict()
+        let rules = self.game.rules();
+        Verdict {
+            stage: rules.stage(),
+            result: self.result,
+            waited_s: rules.waited_s(),
+        }
     }
 }

@@ -28,7 +28,7 @@ def example(tmp_path):
         chunks=2 * torch.rand(STEPS, 8, 8) - 1,
         weights=torch.ones(STEPS),
         instruction=None,
-        scene=torch.randn(3),
+        scene=torch.randn(STEPS, 3),
     )
 
 

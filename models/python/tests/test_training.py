@@ -190,6 +190,28 @@ def test_first_action_keeps_its_tick_when_early_ones_are_missing(first, tmp_path
     assert episode.actions.equal(whole.actions[3:])
 
 
+def test_count_trains_with_its_own_words_and_its_progress(
+    policy, refusal, tactus, tmp_path
+):
+    task = ["--task", "count", "--episodes", 2, "--image-size", "32x24"]
+    tactus(
+        "demonstrate", *task, "--instruction", "Scoop 3 times!", "--record", tmp_path
+    )
+    left = read_episode(tmp_path / "episode-000001.mcap").progress.argmax(1)
+    assert left.unique_consecutive().tolist() == [3, 2, 1, 0]
+
+    command = ["train", tmp_path, *TINY, "--steps", 2, "--set", "text_encoder=words"]
+    assert "trains whole" in refusal(
+        *command, "--set", "text_lora_rank=2", "--out", "x"
+    )
+    policy(*command, "--out", tmp_path / "checkpoint")
+    model = Checkpoint.load(tmp_path / "checkpoint").model
+    assert model.config.vocabulary == ("3", "scoop", "times")
+    assert model.instructor.tokenise(["times, SCOOP"])[0][0, :3].tolist() == [4, 3, 0]
+    with pytest.raises(InputError, match="does not know"):
+        model.prompt(["scoop 4 times"])
+
+
 def test_scene_targets_are_standardised_and_need_a_scene_that_varies(short, tmp_path):
     episodes = gather([Recordings(short)], tmp_path).episodes
     targets = scene_targets(episodes)

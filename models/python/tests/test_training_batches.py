@@ -47,8 +47,15 @@ def open_files():
 def shown(example):
     """The episode and the ticks that the example's frames come from."""
     indices, ticks, _ = example.images[:][:, 0, 0, 0].long().T
-    assert indices.unique().tolist() == example.scene.tolist()
+    assert indices.unique().tolist() == example.scene[:, 0].unique().tolist()
     return int(indices[0]), ticks
+
+
+def test_progress_is_that_of_the_drawn_ticks(batches):
+    episodes = [made_up(0, 17, first_action=2, progress=torch.arange(17.0)[:, None])]
+    recipe = replace(STREAMING, ticks_per_episode=3)
+    for (example,) in batches(episodes, recipe, stride=2, with_progress=True).after(0):
+        assert example.scene[:, 1].tolist() == shown(example)[1][example.drawn].tolist()
 
 
 @pytest.mark.parametrize("stride", [1, 3])

@@ -10,10 +10,10 @@ use tactus::runners::arm::ArmSide;
 use tactus_drivers::Joints;
 use tactus_drivers::arm::Devices;
 use tactus_drivers::clock::Stamp;
-use tactus_drivers::sim::Task;
+use tactus_drivers::sim::{Model, Task};
 
 pub static RIG: LazyLock<Rig> =
-    LazyLock::new(|| Rig::new(Config::simulator(Task::Recall)).unwrap());
+    LazyLock::new(|| Rig::new(Config::simulator(Task::Recall, Model::Franka)).unwrap());
 
 /// A motion may start this far outside a joint's range.
 const START_SLACK_RAD: f64 = 0.02;

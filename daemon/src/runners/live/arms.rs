@@ -89,15 +89,20 @@ pub fn spawn<const N: usize>(
         };
 
         let pulse = Pulse::new(Loop::Servo);
+        // Only after a panic does a cycle begin with the arm still owed a setpoint.
+        let mut owed = false;
         let cycle = move || {
             let _held = &claim;
             pulse.beat();
             let resting_since = clock::now();
-            servo.wait();
+            if !owed {
+                servo.wait();
+                owed = true;
+            }
             let woke = clock::now();
-            // The worst moment for a panic: the arm is owed a setpoint.
             vitals::checkpoint("servo");
             let mut report = servo.act();
+            owed = false;
             report.woke_late_by = (report.at > resting_since).then(|| woke.since(report.at));
             // A failing arm keeps no beat, and may have taken long to say so.
             if report.fault.is_some() {

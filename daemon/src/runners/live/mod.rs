@@ -191,15 +191,14 @@ impl Daemon {
             scene: Arc::default(),
             zenoh: zenoh.clone(),
         };
-        let (mut reports, mut published_reports, mut referee) = (Vec::new(), Vec::new(), None);
+        let (mut reports, mut published_reports, mut filmed) = (Vec::new(), Vec::new(), Vec::new());
         for ((opened, [for_control, for_bus, for_scene]), arm) in arms.into_iter().zip(&rig.arms) {
             tracing::info!("arms.{} is {}", arm.name, opened.description);
-            if reports.is_empty() {
-                referee = Referee::spawn(&mut threads, &rig, for_scene, sources.scene.clone())?;
-            }
+            filmed.push(for_scene);
             reports.push(for_control);
             published_reports.push(for_bus);
         }
+        let referee = Referee::spawn(&mut threads, &rig, filmed, sources.scene.clone())?;
         let feeds = cameras::spawn_all(&mut threads, &rig, &sources)?;
 
         let (requests, to_handle) = bounded(REQUEST_BACKLOG);

@@ -154,7 +154,7 @@ fn judge_camera(fps: f64, sightings: &mut Tap<Sighting>) -> Result<String> {
 
 fn check_disk(recording: &RecordingConfig) -> Result<String> {
     let folder = Session::open(&recording.folder()?)?.folder().to_owned();
-    let space = Space::new(&folder, recording.budget_gb);
+    let space = Space::new(&folder, recording.budget());
     space.check().map_err(anyhow::Error::msg)?;
 
     let detail = format!(
@@ -201,14 +201,16 @@ async fn check_arms(findings: &mut Findings, threads: &mut Threads, rig: &Rig, s
     };
 
     clock::sleep_until(clock::now().plus(WATCH_S / 2.0));
-    for (index, (opened, arm)) in opened.into_iter().zip(&rig.arms).enumerate() {
+    let mut filmed = Vec::new();
+    for (opened, arm) in opened.into_iter().zip(&rig.arms) {
         let judged = opened.and_then(|(opened, [mut reports, for_scene])| {
-            if index == 0 {
-                Referee::spawn(threads, rig, for_scene, sources.scene.clone())?;
-            }
+            filmed.push(for_scene);
             judge_arm(arm, opened, &reports.drain().collect::<Vec<_>>())
         });
         findings.note(&format!("arms.{}", arm.name), judged);
+    }
+    if let Err(error) = Referee::spawn(threads, rig, filmed, sources.scene.clone()) {
+        findings.note("sim.task", Err(error));
     }
 }
 

@@ -1,14 +1,15 @@
-//! The simulator's scene in real time: it follows the first arm, and judges the task.
+//! The simulator's scene in real time: it follows the arms, and judges the task.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tactus_drivers::clock::{self, Stamp};
-use tactus_drivers::sim::{Scene, SceneHistory, Verdict};
+use tactus_drivers::sim::{SceneHistory, Verdict};
 
 use super::threads::{Priority, Threads};
 use crate::control::joints::ArmReport;
+use crate::recording::Header;
 use crate::rig::Rig;
 use crate::tap::{Source, Tap, tap};
 
@@ -25,7 +26,8 @@ pub struct Ruling {
 
 /// The tick thread's end. It never touches the history's lock, which the cameras take.
 pub struct Referee {
-    resets: Source<(u64, u64)>,
+    /// An episode's number, seed and instruction.
+    resets: Source<(u64, u64, Option<String>)>,
     rulings: Tap<Ruling>,
     latest: Option<Ruling>,
 }
@@ -35,13 +37,13 @@ impl Referee {
     pub fn spawn(
         threads: &mut Threads,
         rig: &Rig,
-        mut reports: Tap<ArmReport>,
+        mut reports: Vec<Tap<ArmReport>>,
         filmed: Arc<SceneHistory>,
     ) -> Result<Option<Self>> {
-        let (Some(task), arm) = (rig.task(), rig.arms[0].clone()) else {
+        let (Some(task), rig) = (rig.task(), rig.clone()) else {
             return Ok(None);
         };
-        let set = move |seed| Scene::new(task, seed).with_arm(&arm.envelope.kinematics, &arm.home);
+        reports.truncate(task.arms());
 
         let ((resets, mut to_reset), (mut to_rule, rulings)) = (tap(BACKLOG), tap(BACKLOG));
         let referee = Self {
@@ -50,16 +52,23 @@ impl Referee {
             latest: None,
         };
 
-        let (mut scene, mut episode, mut set_at) = (set(0), 0, clock::now());
+        let (mut scene, mut episode, mut set_at) = (rig.scene(0, None), 0, clock::now());
         threads.repeat("scene", Priority::Device, move || {
             std::thread::sleep(PERIOD);
 
-            if let Some((next, seed)) = to_reset.drain().last() {
-                (scene, episode, set_at) = (set(seed), next, clock::now());
+            if let Some((next, seed, instruction)) = to_reset.drain().last() {
+                scene = rig.scene(seed, instruction.as_deref());
+                (episode, set_at) = (next, clock::now());
             }
-            for report in reports.drain() {
-                report.show_in(&mut scene);
-                filmed.push(report.at, &scene);
+            // The first arm's reports date the scene, so they come last.
+            for (arm, reports) in reports.iter_mut().enumerate().rev() {
+                for report in reports.drain() {
+                    report.show_in(&mut scene, arm);
+                    if arm == 0 {
+                        scene.judge(report.at);
+                        filmed.push(report.at, &scene);
+                    }
+                }
             }
 
             to_rule.try_push(Ruling {
@@ -72,8 +81,8 @@ impl Referee {
         Ok(Some(referee))
     }
 
-    pub fn set_scene(&mut self, episode: u64, seed: u64) {
-        self.resets.try_push((episode, seed));
+    pub fn set_scene(&mut self, header: &Header) {
+        (self.resets).try_push((header.episode, header.seed, header.instruction.clone()));
     }
 
     /// `None` until the scene has been set for this episode.

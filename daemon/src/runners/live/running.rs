@@ -46,6 +46,9 @@ impl Running {
         let brain = &mut parts.brain;
         let mut header = brain.header.for_episode(parts.status.episode + 1, seed);
         header.instruction = options.instruction.or(header.instruction);
+        if let (Some(task), Some(instruction)) = (header.task, &header.instruction) {
+            task.check_instruction(instruction)?;
+        }
 
         let stepper = Stepper::begin(&mut brain.observer, &brain.manifest, &header)
             .map_err(|error| error.to_string())?;
@@ -54,7 +57,7 @@ impl Running {
 
     pub fn begin(parts: &mut Parts, (header, stepper): (Header, Stepper)) -> Self {
         if let Some(referee) = &mut parts.referee {
-            referee.set_scene(header.episode, header.seed);
+            referee.set_scene(&header);
         }
         parts.status.episode = header.episode;
         parts.status.tick = 0;

@@ -52,12 +52,26 @@ class Family(Generic[ConfigT, ModelT]):
     # Ticks from one step of memory to the next.
     stride: Callable[[ConfigT], int] = lambda config: 1
     reads_language: Callable[[ConfigT], bool] = lambda config: False
+    # The configuration for a model that is to learn these instructions.
+    with_instructions: Callable[[ConfigT, list[str]], ConfigT] = lambda config, _: (
+        config
+    )
     # Raises `InputError` for an instruction that a model with language cannot read.
     check_instruction: Callable[[ModelT, str], object] = lambda model, text: None
     # The settings that ask for something and have no effect, each with the reason.
     idle_settings: Callable[[ConfigT], Mapping[str, str]] = lambda config: {}
     # The settings that `export --set` may change, as training does not rest on them.
     adjustable: tuple[str, ...] = ("backbone",)
+
+    def build(
+        self, config: ConfigT, interface: "Interface", texts: list[str]
+    ) -> ModelT:
+        """A new model. If it reads language, it can read each of the instructions."""
+        model = self.model(self.with_instructions(config, texts), interface)
+        if self.reads_language(config):
+            for text in texts:
+                self.check_instruction(model, text)
+        return model
 
 
 def find(name: str) -> Family[Any, Any]:

@@ -71,10 +71,10 @@ def initialise(
     sample = _observe(interface, photos, steps, seed)
 
     torch.manual_seed(seed)
-    model = family.model(config, interface).eval().requires_grad_(False)
+    model = family.build(config, interface, [instruction or INSTRUCTION])
+    model.eval().requires_grad_(False)
     family.seed(model)
     if family.reads_language(config):
-        family.check_instruction(model, instruction or INSTRUCTION)
         sample = replace(sample, instruction=instruction or INSTRUCTION)
     return Checkpoint(model, sample, policy)
 

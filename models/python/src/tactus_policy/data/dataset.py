@@ -28,6 +28,7 @@ class Entry:
     first_action: int
     decisions: tuple[int, ...]
     scene: dict[str, Any]
+    progress: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,15 @@ def gather(
             episode.first_action,
             episode.decisions,
             episode.scene,
+            None if episode.progress is None else spool.keep(episode.progress),
         )
         entries.append(entry)
 
         marks = [entry.instruction, entry.first_action, entry.decisions, entry.scene]
         digest.update(json.dumps(marks, sort_keys=True).encode())
-        digest.update(episode.state.numpy().tobytes())
-        digest.update(episode.actions.numpy().tobytes())
+        for values in (episode.state, episode.actions, episode.progress):
+            if values is not None:
+                digest.update(values.numpy().tobytes())
 
     if first is None:
         remedies = " ".join(dict.fromkeys(source.remedy for source in sources))

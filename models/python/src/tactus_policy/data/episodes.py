@@ -40,6 +40,7 @@ class Episode:
     first_action: int = 0  # the tick of actions[0]
     decisions: tuple[int, ...] = ()  # ticks
     scene: dict[str, Any] = field(default_factory=dict)  # of the `scene` event
+    progress: Tensor | None = None  # f32 [ticks, values], of the `progress` events
 
 
 class Unusable(Exception):

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,9 +76,11 @@ def read_episode(path: Path, to_imitate: bool = False) -> Episode:
 
 def _check_conduct(metadata: dict[str, Any]) -> None:
     """Older recordings lack some of these fields."""
-    outcome = metadata.get("tactus.outcome", {})
-    if metadata["tactus.header"].get("dry_run"):
+    header, outcome = metadata["tactus.header"], metadata.get("tactus.outcome", {})
+    if header.get("dry_run"):
         raise Unusable("from a dry run")
+    if (header.get("policy") or {}).get("raw_actions"):
+        raise Unusable("from `tactus serve`")
     if outcome.get("fault"):
         raise Unusable("ended by a fault")
     if outcome.get("waited_ticks"):
@@ -201,7 +204,17 @@ def _assemble(path: Path, metadata: dict[str, Any], topics: Topics) -> Episode:
         first_action=first_action,
         decisions=tuple(tick for tick, event in events if event["event"] == "decision"),
         scene={key: value for key, value in scene.items() if key != "event"},
+        progress=_progress(events, ticks),
     )
+
+
+def _progress(events: list[tuple[int, Any]], ticks: range) -> Tensor | None:
+    """Each event's values hold until the next."""
+    marks = {tick: e["values"] for tick, e in events if e["event"] == "progress"}
+    if 0 not in marks:
+        return None
+    rows = accumulate(ticks, lambda row, tick: marks.get(tick, row), initial=marks[0])
+    return torch.tensor(list(rows)[1:], dtype=torch.float32)
 
 
 def _rig(header: dict[str, Any]) -> Rig:

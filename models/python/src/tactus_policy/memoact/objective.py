@@ -42,7 +42,7 @@ class Objective(nn.Module):
 
         losses = {"action": (weights * self._denoising_errors(fused, chunks)).mean()}
         if self.scene_head is not None:
-            scenes = torch.cat([e.scene.expand(len(e.drawn), -1) for e in batch])
+            scenes = torch.cat([example.scene for example in batch])
             errors = (self.scene_head(fused) - scenes).square().mean(1)
             losses["scene"] = (remembers * errors).mean()
         return losses

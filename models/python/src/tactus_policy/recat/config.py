@@ -50,8 +50,11 @@ class Config:
     horizon: int = 16
     execute: int = 4
     sampler_steps: int = 4
-    # The hub name or folder of a T5 model. With none, the policy takes no instruction.
+    # "words", or the hub name or folder of a T5 model. With none, the policy takes no
+    # instruction.
     text_encoder: str | None = None
+    # What "words" knows. Training adds the words of its instructions.
+    vocabulary: tuple[str, ...] | None = None
     instruction_length: int = 32  # in tokens
     # Rank 0 leaves a pretrained model without adapters.
     vision_lora_rank: int = 0
@@ -100,6 +103,7 @@ class Config:
         nested: dict[str, Any] = {
             "windows": tuple(fields["windows"]),
             "conv_channels": tuple(fields["conv_channels"]),
+            "vocabulary": tuple(fields.get("vocabulary") or ()) or None,
             "encoder": StackConfig(**fields["encoder"]),
             "memory": MemoryConfig(**fields["memory"]),
         }

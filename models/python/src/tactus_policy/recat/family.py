@@ -5,6 +5,7 @@ from pathlib import Path
 from tactus_policy.families import Family, Preset
 from tactus_policy.interface import Observations
 from tactus_policy.recat.config import PRESETS, Config
+from tactus_policy.recat.language import WORDS, with_words_of
 from tactus_policy.recat.model import ReCAT
 from tactus_policy.recat.objective import Objective
 from tactus_policy.training.recipe import Recipe
@@ -44,6 +45,10 @@ def _idle_settings(config: Config) -> dict[str, str]:
         idle["vision_lora_rank"] = "the conv backbone trains whole, without adapters"
     if config.text_lora_rank and config.text_encoder is None:
         idle["text_lora_rank"] = "there is no text_encoder"
+    if config.text_lora_rank and config.text_encoder == WORDS:
+        idle["text_lora_rank"] = "`words` trains whole, without adapters"
+    if config.vocabulary and config.text_encoder != WORDS:
+        idle["vocabulary"] = "the text_encoder is not `words`"
     return idle
 
 
@@ -66,6 +71,7 @@ FAMILY = Family(
     seed=_seed,
     export=_export,
     reads_language=lambda config: config.text_encoder is not None,
+    with_instructions=with_words_of,
     check_instruction=_check_instruction,
     idle_settings=_idle_settings,
     adjustable=("backbone", "text_encoder", "sampler_steps", "execute"),

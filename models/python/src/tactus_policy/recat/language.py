@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from safetensors import SafetensorError
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor, nn
 
 from tactus_policy.errors import InputError
@@ -17,6 +19,8 @@ from tactus_policy.recat.compressor import Compressor
 from tactus_policy.recat.config import Config
 from tactus_policy.recat.scan import NORM_EPS
 
+WORDS = "words"
+PAD, UNKNOWN = "[PAD]", "[UNK]"
 # What a T5 computes depends on these, and its weights do not show them.
 T5_TRAITS = ("dense_act_fn", "layer_norm_epsilon", "relative_attention_max_distance")
 
@@ -82,6 +86,44 @@ class T5(TextEncoder):
         return encoded
 
 
+class Words(TextEncoder):
+    """A learned vector for each known word and for each place, for a few instructions."""
+
+    def __init__(self, vocabulary: tuple[str, ...], length: int, channels: int) -> None:
+        super().__init__()
+        self.words = nn.Embedding(2 + len(vocabulary), channels)
+        self.places = nn.Parameter(0.1 * torch.randn(length, channels))
+        self.channels = channels
+        self.language = Language(_word_tokenizer(vocabulary), length, pad=0, unknown=1)
+
+    def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        encoded: Tensor = self.words(tokens) + self.places
+        return encoded
+
+
+def _word_tokenizer(vocabulary: tuple[str, ...]) -> Any:
+    """It ignores case and punctuation."""
+    ids = {word: place for place, word in enumerate((PAD, UNKNOWN, *vocabulary))}
+    tokenizer = Tokenizer(models.WordLevel(ids, UNKNOWN))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\W+"), "removed")
+    return tokenizer
+
+
+def with_words_of(config: Config, instructions: list[str]) -> Config:
+    if config.text_encoder != WORDS:
+        return config
+    tokenizer = _word_tokenizer(())
+    words = {
+        word
+        for text in (*(config.vocabulary or ()), *instructions)
+        for word, _ in tokenizer.pre_tokenizer.pre_tokenize_str(
+            tokenizer.normalizer.normalize_str(text)
+        )
+    }
+    return replace(config, vocabulary=tuple(sorted(words)))
+
+
 class Prompt(NamedTuple):
     """All that depends on the instruction alone, in a row for each frame or for all.
 
@@ -136,7 +178,12 @@ class Instructor(nn.Module):
 def make_instructor(config: Config) -> Instructor | None:
     if config.text_encoder is None:
         return None
-    encoder = T5(config.text_encoder, config.instruction_length, config.text_lora_rank)
+    length = config.instruction_length
+    encoder = (
+        Words(config.vocabulary or (), length, config.width)
+        if config.text_encoder == WORDS
+        else T5(config.text_encoder, length, config.text_lora_rank)
+    )
     return Instructor(encoder, config.width)
 
 

@@ -32,7 +32,7 @@ class Objective(nn.Module):
         weights = torch.cat([example.weights for example in batch])
         losses = {"action": (self._flow_losses(z, m, chunks) * weights).mean()}
         if self.scene_head is not None:
-            scenes = torch.cat([e.scene.expand(len(e.drawn), -1) for e in batch])
+            scenes = torch.cat([example.scene for example in batch])
             losses["scene"] = F.mse_loss(self.scene_head(m), scenes)
         return losses
 

@@ -30,6 +30,7 @@ class Batches:
     interface: Interface
     recipe: Recipe
     scenes: Tensor  # [episodes, values]
+    with_progress: bool = False
     stride: int = 1
     device: torch.device = CPU
     # This process's share of each batch.
@@ -77,6 +78,9 @@ class Batches:
         seen = slice(first % self.stride, int(ticks[-1]) + 1, self.stride)
         state = self.interface.state.normalise(episode.state[seen])
         chunks = self.interface.action.normalise(self.labels.chunks(episode, ticks))
+        scene = self.scenes[index].expand(len(ticks), -1)
+        if self.with_progress and episode.progress:
+            scene = torch.cat([scene, episode.progress[ticks]], 1)
         return TrainingExample(
             images=images.view(seen, self.device),
             state=state.to(self.device),
@@ -84,7 +88,7 @@ class Batches:
             chunks=chunks.to(self.device),
             weights=(weights / weights.mean()).to(self.device),
             instruction=episode.instruction,
-            scene=self.scenes[index].to(self.device),
+            scene=scene.to(self.device),
         )
 
 

@@ -26,7 +26,7 @@ from tactus_policy.training.batches import Batches
 from tactus_policy.training.destination import Destination
 from tactus_policy.training.loop import Loop
 from tactus_policy.training.progress import means
-from tactus_policy.training.scene import scene_targets
+from tactus_policy.training.scene import progress_width, scene_targets
 
 DEFAULT_CACHE_BYTES = 50e9
 LESS_MEMORY = (
@@ -138,16 +138,15 @@ class _Run:
             self.dataset, self.labels, recipe.action_scaling, self.options.max_steps
         )
         check_interface(interface)
-        scenes = scene_targets(self.dataset.episodes)
+        episodes = self.dataset.episodes
+        scenes, progress = scene_targets(episodes), progress_width(episodes)
         if not recipe.scene_weight:
-            scenes = scenes[:, :0]
+            scenes, progress = scenes[:, :0], 0
 
         torch.manual_seed(recipe.seed)
-        model = choice.family.model(choice.config, interface)
-        if choice.reads_language:
-            for text in dict.fromkeys(e.instruction for e in self.dataset.episodes):
-                choice.family.check_instruction(model, text or "")
-        objective = choice.family.objective(model, scenes.shape[1])
+        texts = list(dict.fromkeys(episode.instruction or "" for episode in episodes))
+        model = choice.family.build(choice.config, interface, texts)
+        objective = choice.family.objective(model, scenes.shape[1] + progress)
         if not resuming:
             fitting.fit_mean_pictures(model, frames)
         ticks = min(choice.reference_steps * choice.stride, interface.max_steps)
@@ -164,6 +163,7 @@ class _Run:
                 interface=interface,
                 recipe=recipe,
                 scenes=scenes,
+                with_progress=progress > 0,
                 stride=choice.stride,
                 device=accelerator.device,
                 process=accelerator.process_index,

@@ -21,4 +21,4 @@ class TrainingExample:
     # [drawn], with mean 1: each chunk's weight in the loss. All 1 unless streamed.
     weights: Tensor
     instruction: str | None
-    scene: Tensor  # [values], perhaps none: the targets of a training-only head
+    scene: Tensor  # [drawn, values], perhaps none: for a training-only head

@@ -1,4 +1,4 @@
-"""Targets for a training-only head that reads the scene's layout from the memory."""
+"""Targets for a training-only head that reads the scene and its progress from the memory."""
 
 import torch
 import torch.nn.functional as F
@@ -28,3 +28,9 @@ def scene_targets(episodes: list[Entry]) -> Tensor:
     if table.numel() == 0:
         return table
     return (table - table.mean(0)) / table.std(0)
+
+
+def progress_width(episodes: list[Entry]) -> int:
+    """The values in the `progress` events, if all episodes have equally many."""
+    widths = {e.progress.shape[0] if e.progress else 0 for e in episodes}
+    return widths.pop() if len(widths) == 1 else 0
