@@ -40,7 +40,8 @@ class Policy:
         self._send("episode_end", {"metrics": {"success": success}})
 
     def _send(self, kind: str, payload: dict[str, Any]) -> None:
-        self.socket.send(msgpack.packb({"type": kind, "payload": payload}))
+        message = {"type": kind, "payload": payload}
+        self.socket.send(msgpack.packb(message, default=lambda scalar: scalar.item()))
 
     def _ask(self, kind: str, payload: dict[str, Any]) -> Any:
         self._send(kind, payload)

@@ -34,7 +34,7 @@ def write_bundle(folder):
             Camera(name, (256, 256), (0, 0, 256, 256), (64, 64))
             for name in ("agentview", "wrist")
         ),
-        state=Channels.plain(STATE, ("m",) * 3 + ("rad",) * 3 + ("m",) * 2),
+        state=Channels.plain(STATE, ("1",) * 8),
         action=Channels(ACTIONS, ("1",) * 7, (0.0,) * 7, (0.3,) * 7),
         action_kind="delta",
         absolute=("gripper",),

@@ -154,7 +154,9 @@ def test_actions_pass_through_unless_they_are_to_be_positions(
 
 
 def test_served_policy_gives_the_very_actions_of_eval(lab):
-    bundle = toy_bundle.write(lab.folder / "toy", turn=("joint1", 0.004), noise=0.002)
+    bundle = toy_bundle.write(
+        lab.folder / "toy", turn=("joint1", 0.004), noise=0.002, timing={"execute": 16}
+    )
     (episode,) = lab.tactus(
         "eval", "--bundle", bundle, "--delay", 0, "--seed", 5, "--record", "eval"
     )[1]["results"]
@@ -189,7 +191,10 @@ def test_bad_observation_names_its_cause_and_can_be_sent_again(lab):
         ]:
             with pytest.raises(RuntimeError, match=cause):
                 policy.step(0, images, state)
-        assert count(policy, 0) == 1
+        with pytest.raises(RuntimeError, match="video_history"):
+            policy._ask("observation", {"step": 0, "video_history": []})
+        assert count(policy, np.int64(0)) == 1
+        assert [(r["episode"], r["seed"]) for r in server.results()] == [(1, 0)]
 
 
 def test_message_that_cannot_be_read_ends_only_its_own_connection(lab):

@@ -167,7 +167,7 @@ impl Client {
                 State::Idle | State::Fault if !status.may_be_moving => return Ok(status),
                 State::Idle | State::Fault => ensure!(
                     began.elapsed() < REST_PATIENCE,
-                    "the arms have not reported rest; if one moves, use the emergency stop ({reason})"
+                    "the arms have not reported rest ({reason})"
                 ),
                 state => ensure!(
                     began.elapsed() < STOP_PATIENCE,

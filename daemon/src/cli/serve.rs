@@ -104,6 +104,24 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
         listener.local_addr()?
     ));
 
-    serve::serve(&server, listener, interrupted).await?;
-    output.episodes(&server.take_outcomes()?, &recorded)
+    let mut result = serve::serve(&server, listener, interrupted).await;
+    let mut outcomes = Vec::new();
+    for outcome in server.take_outcomes() {
+        match outcome.context("a recording is incomplete") {
+            Ok(outcome) => outcomes.extend((outcome.ticks > 0).then_some(outcome)),
+            Err(error) => result = result.and(Err(error)),
+        }
+    }
+
+    let unjudged = match outcomes
+        .iter()
+        .filter(|each| each.success.is_none())
+        .count()
+    {
+        0 => String::new(),
+        count => format!("\n{count} of them ended with no verdict from the simulator"),
+    };
+    output
+        .episodes(&outcomes, &(unjudged + &recorded))
+        .and(result)
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueEnum;
 use indicatif::{ProgressBar, ProgressIterator};
 use tactus_drivers::sim::{Model, Task};
@@ -194,8 +194,11 @@ fn report(output: &Output, outcomes: &[Outcome], session: Option<&Session>) -> R
 pub fn eval(args: EvalArgs, output: &Output) -> Result<()> {
     let (bundle, config) = args.policy.open(&args.trial)?;
     let (manifest, rig) = (&bundle.manifest, Rig::new(config)?);
-    rig.check_bundle(manifest)?;
+    rig.check_devices(manifest)?;
     let pacing = match (args.delay, rig.cadence(&manifest.timing)) {
+        (0, _) if rig.config.policy.cadence == Some(Cadence::Wait) => {
+            bail!("with --delay 0 there is no plan to wait for; leave --cadence out")
+        }
         (0, _) => Pacing::AT_ONCE,
         (delay_ticks, cadence) => {
             let cadence = cadence?;

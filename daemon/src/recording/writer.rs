@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use mcap::records::{MessageHeader, Metadata};
 use serde::Serialize;
 use serde_json::json;
-use tactus_drivers::clock::Stamp;
+use tactus_drivers::clock::{self, Stamp};
 
 use super::{
     CONSOLIDATION_EVENT, HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, TickRecord, topic,
@@ -26,7 +26,8 @@ pub struct Writer {
     header: Header,
     joint_names: Vec<String>,
     next_tick: u32,
-    flushed_at: Stamp,
+    /// By the episode's time, and by the clock: in lock-step either may be the faster.
+    flushed_at: [Stamp; 2],
 }
 
 /// The MCAP stream, and the tick and instant that its messages are filed under.
@@ -105,7 +106,7 @@ impl Writer {
             joint_names: header.joint_names(),
             header,
             next_tick: 0,
-            flushed_at: Stamp::default(),
+            flushed_at: [Stamp::default(), clock::now()],
         })
     }
 
@@ -204,8 +205,9 @@ impl Writer {
         };
         out.message(topic::TICK, &closing)?;
 
-        if instant.since(self.flushed_at) >= FLUSH_EVERY_S {
-            self.flushed_at = instant;
+        let now = [instant, clock::now()];
+        if (now.iter().zip(self.flushed_at)).any(|(now, at)| now.since(at) >= FLUSH_EVERY_S) {
+            self.flushed_at = now;
             out.mcap.flush()?;
         }
         Ok(())

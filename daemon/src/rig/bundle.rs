@@ -13,8 +13,18 @@ impl Rig {
             .map_err(|problem| self.config.error("policy.cadence", problem))
     }
 
-    /// Joints and cameras match by name, in any order.
     pub fn check_bundle(&self, manifest: &Manifest) -> Checked {
+        self.check_devices(manifest)?;
+        let cadence = self.cadence(&manifest.timing)?;
+        if let Some(delay) = self.config.policy.delay_ticks {
+            (cadence.check_delay(&manifest.timing, delay))
+                .map_err(|problem| self.config.error("policy.delay_ticks", problem))?;
+        }
+        Ok(())
+    }
+
+    /// Joints and cameras match by name, in any order.
+    pub fn check_devices(&self, manifest: &Manifest) -> Checked {
         let top = Section::top(&self.config);
         self.check_channels(&top, "state", &manifest.state)?;
         self.check_channels(&top, "action", &manifest.action)?;
@@ -22,12 +32,6 @@ impl Rig {
             let problem =
                 format!("the bundle's action.names has no `{name}`; take it out of the rig");
             top.require(manifest.action.names.contains(&name), "arms", problem)?;
-        }
-
-        let cadence = self.cadence(&manifest.timing)?;
-        if let Some(delay) = self.config.policy.delay_ticks {
-            (cadence.check_delay(&manifest.timing, delay))
-                .map_err(|problem| top.error("policy.delay_ticks", problem))?;
         }
 
         for spec in &manifest.cameras {

@@ -29,6 +29,10 @@ pub struct Conversation<'a> {
 
 fn look(server: &Server, preparers: &mut [Preparer], payload: &Payload<'_>) -> Result<Seen> {
     let manifest = &server.manifest;
+    ensure!(
+        payload.video_history.is_none(),
+        "a `video_history` cannot reach the memory; send each frame as a step, or leave it out"
+    );
     let (state, names) = (payload.state()?, &manifest.state.names);
     ensure!(
         state.len() == names.len(),
@@ -149,9 +153,14 @@ impl<'a> Conversation<'a> {
         .context("give the observation a `step`, or a `seq` that counts on from the start's")?;
 
         let told = start.instruction.as_deref().or(payload.task_description);
-        let (episode, policy) = match &mut self.running {
-            Some(running) => running,
-            none => none.insert(server.begin(start.seed, start.index, told)?),
+        let mut look = || look(server, &mut self.preparers, payload);
+        let (first, (episode, policy)) = match &mut self.running {
+            Some(running) => (None, running),
+            // No recording is begun for an observation that is refused.
+            none => (
+                Some(look()?),
+                none.insert(server.begin(start.seed, start.index, told)?),
+            ),
         };
         ensure!(
             !server.manifest.reads_language()
@@ -160,9 +169,7 @@ impl<'a> Conversation<'a> {
             "the task_description has changed, and the policy reads it once; start a new episode"
         );
 
-        let action = episode.step(policy, number, || {
-            look(server, &mut self.preparers, payload)
-        })?;
+        let action = episode.step(policy, number, || first.map_or_else(look, Ok))?;
         Ok((number, action))
     }
 

@@ -7,7 +7,6 @@ pub mod wire;
 pub use socket::serve;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -43,7 +42,8 @@ pub struct Server {
     free: (Sender<Box<Policy>>, Receiver<Box<Policy>>),
     session: Session,
     space: Space,
-    episodes: AtomicU64,
+    /// The number of the last episode that began.
+    episodes: Mutex<u64>,
     finished: Mutex<Vec<Result<Outcome>>>,
     report: fn(&Outcome),
 }
@@ -105,7 +105,7 @@ impl Server {
             space: Space::new(session.shelf(), ("--budget-gb", settings.budget_gb)),
             image_names: settings.image_names,
             seed: settings.seed,
-            episodes: AtomicU64::new(0),
+            episodes: Mutex::default(),
             finished: Mutex::default(),
             manifest,
             free,
@@ -126,11 +126,16 @@ impl Server {
         let mut policy = (self.free.1.recv_timeout(POLICY_PATIENCE).ok())
             .context("other clients are in their episodes; serve with more --clients")?;
 
-        let earlier = self.episodes.fetch_add(1, Ordering::SeqCst);
-        let seed = seed.unwrap_or(self.seed.wrapping_add(index.unwrap_or(earlier)));
+        let mut last = self.episodes.lock().unwrap_or_else(PoisonError::into_inner);
+        let seed = seed.unwrap_or(self.seed.wrapping_add(index.unwrap_or(*last)));
+        // Another server may record into the same folder.
+        let mut number = *last + 1;
+        while self.session.episode_path(number).exists() {
+            number += 1;
+        }
         let header = Header {
             instruction: instruction.map(str::to_owned),
-            ..self.header.for_episode(earlier + 1, seed)
+            ..self.header.for_episode(number, seed)
         };
         let mut begin = || {
             policy.observer.settle().and(policy.planner.settle())?;
@@ -138,7 +143,10 @@ impl Server {
             Served::begin(&mut policy, &self.manifest, header.clone(), path)
         };
         match begin() {
-            Ok(episode) => Ok((episode, policy)),
+            Ok(episode) => {
+                *last = number;
+                Ok((episode, policy))
+            }
             Err(error) => {
                 self.free.0.send(policy).ok();
                 Err(error)
@@ -159,10 +167,8 @@ impl Server {
         self.free.0.send(policy).ok();
     }
 
-    /// Those of the episodes so far, unless one could not be recorded.
-    pub fn take_outcomes(&self) -> Result<Vec<Outcome>> {
-        let mut finished = self.finished.lock().unwrap_or_else(PoisonError::into_inner);
-        let outcomes: Result<_> = finished.drain(..).collect();
-        outcomes.context("a recording is incomplete")
+    /// How each episode so far went, or why its recording is incomplete.
+    pub fn take_outcomes(&self) -> Vec<Result<Outcome>> {
+        std::mem::take(&mut self.finished.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }

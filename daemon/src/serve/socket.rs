@@ -19,7 +19,6 @@ const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Any web page may dial a loopback port, and only a browser names an origin.
-#[expect(clippy::result_large_err)]
 fn refuse_browsers(request: &Request, response: Response) -> Result<Response, ErrorResponse> {
     if !request.headers().contains_key(header::ORIGIN) {
         return Ok(response);

@@ -5,6 +5,7 @@ use std::io::Cursor;
 
 use anyhow::{Context, Result, bail, ensure};
 use image::{DynamicImage, ImageFormat, ImageReader, Limits};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -44,6 +45,8 @@ pub struct Payload<'a> {
     pub task_description: Option<&'a str>,
     #[serde(borrow)]
     pub images: BTreeMap<&'a str, Array<'a>>,
+    /// RoboMME's demonstration, which comes before the first step.
+    pub video_history: Option<IgnoredAny>,
     state: Option<Numbers<'a>>,
     states: Option<Numbers<'a>>,
     joint_state: Option<Numbers<'a>>,

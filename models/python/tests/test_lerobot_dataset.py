@@ -171,6 +171,16 @@ def test_training_on_a_dataset_needs_no_lerobot(written, policy, tmp_path):
     np.testing.assert_allclose(interface.state.offset[:2], mean, atol=1e-4)
 
 
+def test_values_with_no_unit_are_learned_as_they_are(written, policy, tmp_path):
+    options = ["--preset", "tiny", "--steps", 1, "--units", "none", "--cpu"]
+    options += ["--action-joints", "dx,dy,gripper", "--out", tmp_path / "out"]
+    policy("train", written[0], *options)
+
+    action = Checkpoint.load(tmp_path / "out").model.interface.action
+    assert (action.names, action.units) == (("dx", "dy", "gripper"), ("1",) * 3)
+    np.testing.assert_allclose(action.offset, written[1]["action"].mean(0), atol=1e-3)
+
+
 def test_rig_is_shown_and_checked_before_the_first_step(written, refusal, tmp_path):
     options = ["--preset", "tiny", "--camera", "top=side", "--out", tmp_path / "out"]
     # The dataset holds degrees.

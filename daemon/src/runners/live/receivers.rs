@@ -1,6 +1,7 @@
 //! Lends Zenoh's receiving threads a real-time priority, so that a stop need not wait for a core.
 //! One that a flood keeps busy loses it for a while, or it would starve the planner and the recorder.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -34,8 +35,12 @@ fn find() -> impl Iterator<Item = i32> {
     })
 }
 
+fn task_path(id: i32) -> PathBuf {
+    format!("/proc/self/task/{id}").into()
+}
+
 fn cpu_time_ns(id: i32) -> Option<u64> {
-    let line = std::fs::read_to_string(format!("/proc/self/task/{id}/schedstat")).ok()?;
+    let line = std::fs::read_to_string(task_path(id).join("schedstat")).ok()?;
     line.split(' ').next()?.parse().ok()
 }
 
@@ -95,6 +100,10 @@ pub fn spawn(threads: &mut Threads) -> Result<()> {
                 receiver.recent_ns = total.saturating_sub(receiver.total_ns);
                 receiver.total_ns = total;
             });
+            // One that cannot be watched must not keep its priority.
+            if total.is_none() && receiver.raised && task_path(receiver.id).exists() {
+                set_raised(receiver.id, false);
+            }
             total.is_some()
         });
         ration(&mut receivers);

@@ -13,7 +13,7 @@ from tactus_policy.interface import Camera
 @dataclass(frozen=True)
 class Joints:
     names: tuple[str, ...]
-    units: tuple[str, ...]  # "rad" or "m"
+    units: tuple[str, ...]  # "rad", "m", or "1" for none
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ NAMED = {
     "deg": Unit("rad", math.pi / 180),
     "m": Unit("m", 1.0),
     "mm": Unit("m", 1e-3),
+    "none": Unit("1", 1.0),
 }
 
 
@@ -66,6 +67,6 @@ def _parse(option: str, text: str) -> Unit:
             zero = rig_low - gain * low
             return Unit(unit.on_rig, unit.gain * gain, unit.gain * zero)
     raise InputError(
-        f"{option} has `{text}`, which is no unit. Give rad, deg, m or mm, or two "
+        f"{option} has `{text}`, which is no unit. Give rad, deg, m, mm or none, or two "
         "different values and what they are on the rig, as in 0..100:0..0.08m."
     )

@@ -11,12 +11,14 @@ from tactus_policy.interface import Camera, Channels, Interface
 
 MAX_ELEMENTS = 1 << 30
 MAX_ROWS = 4096
-UNITS = ("rad", "m")
+# For the plain numbers of an outside simulator.
+NO_UNIT = "1"
+UNITS = ("rad", "m", NO_UNIT)
 # To go on while it plans, the daemon needs so many actions after those that it executes.
 SPARE_ACTIONS = 3
 
 # Each is far above real use, so that only a wrong unit or action kind reaches it.
-FARTHEST = {"rad": 4 * math.pi, "m": 2.0}
+FARTHEST = {"rad": 4 * math.pi, "m": 2.0, NO_UNIT: math.inf}
 # Of a typical action, in units a second and in units from where the joint is.
 FASTEST = 10.0
 LONGEST_MOVE = 1.5
@@ -122,7 +124,7 @@ def _check_channels(table: str, channels: Channels) -> None:
         )
         positive(f"{table}.scale of {name}", scale)
         require(
-            unit == "m" or "gripper" not in name.lower(),
+            unit != "rad" or "gripper" not in name.lower(),
             f"{table}.units of {name} is rad, but a gripper's opening is in m. On the "
             f"command line, add {name}=m or a range such as {name}=0..100:0..0.08m to "
             "--units. If it is no gripper, rename it.",
@@ -136,7 +138,7 @@ def _check_plausible(interface: Interface) -> None:
 
     kind = interface.action_kind
     for name, unit, offset, scale in _joints(interface.action):
-        if kind == "absolute" or name in interface.absolute:
+        if kind == "absolute" or name in interface.absolute or unit == NO_UNIT:
             _check_position("action", name, unit, offset, scale)
             continue
 

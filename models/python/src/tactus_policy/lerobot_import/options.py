@@ -74,7 +74,7 @@ def add_layout_options(parser: ArgumentParser) -> None:
     group.add_argument(
         "--units",
         metavar="[JOINT=]UNIT,...",
-        help="rad, deg, m or mm, or a range and what it is on the rig, "
+        help="rad, deg, m, mm or none, or a range and what it is on the rig, "
         "as in deg,gripper=0..100:0..0.08m",
     )
     group.add_argument(
