@@ -8,13 +8,15 @@ import sys
 import tempfile
 from argparse import ArgumentParser
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from conftest import BINARY, EXAMPLE, REPOSITORY, Lab
 
 TASKS = ("recall", "count", "timer", "sequence")
 PARTS = ("scores", "timer", "comparisons")
+MEMORIES = {"MemoAct": "memoact", "FIFO": "fifo", "Merge only": "merge", "None": "none"}
+RULES = {"Mamba-2": "mamba2", "Mamba-3": "mamba3", "Gated DeltaNet-2": "gdn2"}
 CORES = len(os.sched_getaffinity(0))
 # So many daemons run at once, or 50 episodes would take an hour.
 DAEMONS = 5
@@ -132,39 +134,43 @@ def trained(options, recipe, name, *settings):
     bundle = options.work / f"compare-{name}"
     command = [REPOSITORY / "models/demo/train", recipe, bundle, *settings]
     subprocess.run(command, stdout=sys.stderr, check=True)
-    return "--bundle", bundle, "--task", recipe.split("-")[1]
+    _, task, arm = f"{recipe}-franka".split("-")[:3]
+    return "--bundle", bundle, "--task", task, "--arm", arm
 
 
 def comparisons(options, pool):
-    def memory(kind):
-        settings = ("--steps", "2000", "--set", f"memory.kind={kind}")
-        return trained(options, "memoact-recall", kind, *settings)
+    def memories(recipe, prefix, steps):
+        return {
+            title: partial(
+                trained,
+                options,
+                recipe,
+                prefix + kind,
+                *("--steps", str(steps), "--set", f"memory.kind={kind}"),
+            )
+            for title, kind in MEMORIES.items()
+        }
 
-    def rule(name):
-        return trained(options, "recat-count", name, "--set", f"memory.rule={name}")
-
-    def delay(task, ticks):
-        return "--task", task, "--delay", ticks
-
-    kinds = {
-        "MemoAct": "memoact",
-        "FIFO": "fifo",
-        "Merge only": "merge",
-        "None": "none",
-    }
-    rules = {"Mamba-2": "mamba2", "Mamba-3": "mamba3", "Gated DeltaNet-2": "gdn2"}
     entrants = {
-        "MemoAct's memory, on recall": {k: (memory, v) for k, v in kinds.items()},
-        "ReCAT's rule, on count": {k: (rule, v) for k, v in rules.items()},
+        "MemoAct's memory, on recall": memories("memoact-recall", "", 2000),
+        "MemoAct's memory, on sequence": memories(
+            "memoact-sequence-rm65", "sequence-", 1500
+        ),
+        "ReCAT's rule, on count": {
+            title: partial(
+                trained, options, "recat-count", rule, "--set", f"memory.rule={rule}"
+            )
+            for title, rule in RULES.items()
+        },
         "ReCAT's chunk delay, in ticks": {
-            f"{task}, {ticks}": (delay, task, ticks)
+            f"{task}, {ticks}": partial(tuple, ["--task", task, "--delay", ticks])
             for task in TASKS
             for ticks in (0, 1, 4)
         },
     }
 
     def run(entrant):
-        return evaluate(options.episodes, *entrant[0](*entrant[1:]))
+        return evaluate(options.episodes, *entrant())
 
     results = {}
     for title, group in entrants.items():
@@ -179,9 +185,9 @@ def comparisons(options, pool):
 def plot(results, path):
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    figure = Figure(figsize=(9, 5.5), layout="constrained")
     for axes, (title, group) in zip(
-        figure.subplots(1, 3), results.items(), strict=True
+        figure.subplots(2, 2, height_ratios=[1, 2]).flat, results.items(), strict=True
     ):
         for row, report in enumerate(group.values()):
             axes.plot([100 * end for end in report["wilson95"]], [row] * 2, color="0.6")

@@ -56,7 +56,7 @@ struct Desk {
 }
 
 fn reply(query: &Query, key: &str, value: &impl serde::Serialize) {
-    let json = serde_json::json!(value).to_string();
+    let json = serde_json::to_string(value).expect("an answer is plain data");
     query
         .reply(key, json)
         .encoding(Encoding::APPLICATION_JSON)

@@ -74,6 +74,7 @@ def test_each_episode_of_a_batch_is_conditioned_on_its_own_earlier_steps(example
         drawn=drawn,
         chunks=example.chunks[drawn],
         weights=torch.ones(3),
+        scene=example.scene[drawn],
     )
 
     losses([example, other])

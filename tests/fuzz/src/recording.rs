@@ -43,6 +43,7 @@ fn header() -> Header {
             ..Pacing::default()
         },
         memory: true,
+        raw_actions: false,
         platform: Platform {
             tactus: "0".into(),
             backend: "cpu".into(),
