@@ -199,3 +199,25 @@ def test_recording_shows_every_consolidation_and_the_ticks_of_each_token(lab):
 
     assert sum(event["merged"] is not None for _, event in events) >= 3
     assert_replays(lab, outcome)
+
+
+def test_transfer_in_real_time_films_the_second_arm_from_its_own_wrist(lab):
+    pose = {
+        f"{side}_{name}": value
+        for side in ("left", "right")
+        for name, value in toy_bundle.HOME.items()
+    }
+    cameras = ("left_wrist", "right_wrist")
+    bundle = toy_bundle.write(
+        lab.folder / "toy", pose=pose, turn=("right_joint1", 0.01), camera=cameras
+    )
+    options = ["--bundle", bundle, "--record", "out", "--listen", lab.endpoint]
+    (outcome,) = lab.tactus("demo", "--task", "transfer", *options)[1]["results"]
+    assert outcome["reason"] == "reached max_steps, 30"
+
+    topics = episode_files.read(outcome["recording"])
+    moved = [
+        topics[f"/camera/{c}"][5].data != topics[f"/camera/{c}"][29].data
+        for c in cameras
+    ]
+    assert moved == [False, True]

@@ -136,7 +136,7 @@ def write(
         "actions": np.float32(home + noise * start + ramp + 3 * slope),
     }
 
-    units = ["m" if name == "gripper" else "rad" for name in names]
+    units = ["m" if name.endswith("gripper") else "rad" for name in names]
     cameras = [
         {"name": name, "source": source, "crop": [0, 0, *source], "size": [8, 6]}
         for name in camera_names
