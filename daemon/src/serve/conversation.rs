@@ -47,7 +47,7 @@ fn look(server: &Server, preparers: &mut [Preparer], payload: &Payload<'_>) -> R
     );
 
     let images = (manifest.cameras.iter().zip(preparers)).map(|(camera, preparer)| {
-        let name = server.image_names.get(&camera.name).unwrap_or(&camera.name);
+        let name = server.image_name(camera);
         let image = payload.images.get(name.as_str()).with_context(|| {
             let sent: Vec<_> = payload.images.keys().take(16).collect();
             format!(
@@ -119,7 +119,7 @@ impl<'a> Conversation<'a> {
         let (server, manifest) = (self.server, &self.server.manifest);
         let cameras: serde_json::Map<_, _> = (manifest.cameras.iter())
             .map(|camera| {
-                let name = server.image_names.get(&camera.name).unwrap_or(&camera.name);
+                let name = server.image_name(camera);
                 (name.clone(), json!([camera.source[1], camera.source[0], 3]))
             })
             .collect();

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use crossbeam::channel::{Receiver, Sender, unbounded};
-use tactus_models::{ActionKind, Bundle, Manifest, Policy, Runtime};
+use tactus_models::{ActionKind, Bundle, CameraSpec, Manifest, Policy, Runtime};
 
 use crate::control::budget::Pacing;
 use crate::messages::Outcome;
@@ -112,6 +112,11 @@ impl Server {
             session,
             report,
         })
+    }
+
+    /// What the simulator calls this camera.
+    fn image_name<'a>(&'a self, camera: &'a CameraSpec) -> &'a String {
+        self.image_names.get(&camera.name).unwrap_or(&camera.name)
     }
 
     /// `index` is the episode's among those of its task.

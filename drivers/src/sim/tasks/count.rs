@@ -6,18 +6,18 @@
 use rand::seq::IndexedRandom;
 use serde_json::json;
 
+use super::tool::{MAT_RADIUS, Tool};
 use super::{Rules, Ruling};
 use crate::clock::Stamp;
 use crate::sim::Variation;
 use crate::sim::picture::{BLUE, DARK, GREEN, Painter, RED, YELLOW};
-use crate::sim::script::{CARRY_HEIGHT, GRASP_HEIGHT, Goal, Script};
+use crate::sim::script::{CARRY_HEIGHT, Goal, Script};
 use crate::sim::station::{Model, PROP_SIZE, Place, Station};
 
 const RADIUS: f64 = 0.05;
 /// Below these heights the scoop fills over the bin, and empties over the jar.
 const FILLS_BELOW: f64 = 0.055;
 const EMPTIES_BELOW: f64 = 0.075;
-/// Where the hand stops before each round, and after the last.
 const HOVER: Place = [0.44, 0.02];
 
 const INSTRUCTIONS: [[&str; 4]; 3] = [
@@ -62,69 +62,54 @@ pub(super) fn asked_for(instruction: &str) -> Option<usize> {
 
 #[derive(Clone, Debug)]
 pub(in crate::sim) struct Count {
-    mat: Place,
+    tool: Tool,
     bin: Place,
     jar: Place,
     asked: usize,
     poured: usize,
-    picked: bool,
     full: bool,
-    put_down: bool,
 }
 
 impl Count {
     pub fn new(seed: u64, model: Model, asked: usize) -> Self {
         let rng = &mut Variation::Layout.rng(seed);
         Self {
-            mat: model.scatter([0.41, -0.17], rng),
+            tool: Tool::new(model, rng),
             bin: model.scatter([0.56, -0.05], rng),
             jar: model.scatter([0.55, 0.14], rng),
             asked,
             poured: 0,
-            picked: false,
             full: false,
-            put_down: false,
         }
     }
 }
 
 impl Rules for Count {
     fn prop_place(&self, _: usize) -> Place {
-        self.mat
+        self.tool.mat
     }
 
     fn judge(&mut self, _: Stamp, stations: &[Station]) -> Ruling {
         let station = &stations[0];
         let dips = |place, height| station.prop_is_over(place, RADIUS) && station.prop.z < height;
-        self.picked |= station.holds();
-        self.put_down = false;
 
         if station.holds() {
             self.full |= dips(self.bin, FILLS_BELOW);
             if self.full && dips(self.jar, EMPTIES_BELOW) {
                 (self.full, self.poured) = (false, self.poured + 1);
             }
-            let too_often = self.full && self.poured == self.asked;
-            return too_often.then_some(Err("scooped too often"));
-        }
-
-        match self.picked {
-            false => None,
-            true if !station.prop_is_over(self.mat, RADIUS) => Some(Err("dropped the scoop")),
-            true if self.poured < self.asked => Some(Err("put the scoop down too soon")),
-            true => {
-                self.put_down = true;
-                station.withdrawn().then_some(Ok(()))
+            if self.full && self.poured == self.asked {
+                return Some(Err("scooped too often"));
             }
         }
+
+        let failures = ["dropped the scoop", "put the scoop down too soon"];
+        self.tool
+            .judge(station, self.poured == self.asked, failures)
     }
 
     fn stage(&self) -> &'static str {
-        match (self.picked, self.put_down) {
-            (false, _) => "start",
-            (_, true) => "put_down",
-            _ => ["picked", "poured_1", "poured_2", "poured_3", "poured_4"][self.poured],
-        }
+        (self.tool).stage(["picked", "poured_1", "poured_2", "poured_3", "poured_4"][self.poured])
     }
 
     fn draw(&self, _: usize, station: &Station, painter: &mut Painter<'_>) {
@@ -135,7 +120,7 @@ impl Rules for Count {
             painter.cylinder([x + 0.04, y], [z, z + 0.008], 0.022, YELLOW);
         }
 
-        painter.cylinder(self.mat, [0.0, 0.002], RADIUS, GREEN);
+        painter.cylinder(self.tool.mat, [0.0, 0.002], MAT_RADIUS, GREEN);
         painter.cylinder(self.bin, [0.0, 0.015], 0.065, DARK);
         painter.cylinder(self.bin, [0.0, 0.017], 0.057, YELLOW);
         painter.cylinder(self.jar, [0.0, 0.03], 0.06, BLUE);
@@ -143,30 +128,18 @@ impl Rules for Count {
     }
 
     fn direct(&self, _: usize, _: &Station, _: f64, script: &mut Script) {
-        if !script.begins(0) {
-            return;
-        }
-        let hover = script.model.place(HOVER);
-        script.pick(self.mat, 1.6);
-        script.hover(hover);
-
-        for _ in 0..self.asked {
-            script.decide(0.0);
+        self.tool.direct(script, HOVER, self.asked, |script, _| {
             script.lower(self.bin, 0.032);
             script.gesture(&[
                 (0.0, 0.55, Goal::Height(CARRY_HEIGHT)),
                 (0.15, 0.8, Goal::Over(self.jar)),
                 (0.6, 0.5, Goal::Height(0.045)),
             ]);
-            script.hover(hover);
-        }
-        script.decide(0.0);
-        script.lower(self.mat, GRASP_HEIGHT + 0.005);
-        script.let_go(self.mat);
+        });
     }
 
     fn layout(&self) -> serde_json::Value {
-        json!({"count": self.asked, "mat": self.mat, "bin": self.bin, "jar": self.jar})
+        json!({"count": self.asked, "mat": self.tool.mat, "bin": self.bin, "jar": self.jar})
     }
 
     /// Which number of rounds is left.

@@ -4,6 +4,7 @@ mod count;
 mod recall;
 mod sequence;
 mod timer;
+mod tool;
 
 use std::fmt;
 use std::str::FromStr;

@@ -4,16 +4,16 @@
 
 use serde_json::json;
 
+use super::tool::{MAT_RADIUS, Tool};
 use super::{Rules, Ruling};
 use crate::clock::Stamp;
 use crate::sim::Variation;
 use crate::sim::picture::{BLUE, DARK, GREEN, Painter, RED, SHELL, YELLOW};
-use crate::sim::script::{GRASP_HEIGHT, Script};
+use crate::sim::script::Script;
 use crate::sim::station::{Model, PROP_SIZE, Place, Station};
 
 const ORDER: [usize; 4] = [0, 1, 0, 2];
 const TARGET_RADIUS: f64 = 0.04;
-const MAT_RADIUS: f64 = 0.05;
 /// The hammer taps below the first height, and must rise above the second to tap again.
 const TAPS_BELOW: f64 = 0.055;
 const CLEAR_ABOVE: f64 = 0.075;
@@ -21,70 +21,49 @@ const HOVER: Place = [0.44, 0.0];
 
 #[derive(Clone, Debug)]
 pub(in crate::sim) struct Sequence {
-    mat: Place,
+    tool: Tool,
     targets: [Place; 3],
     taps: usize,
-    picked: bool,
     lifted: bool,
-    put_down: bool,
 }
 
 impl Sequence {
     pub fn new(seed: u64, model: Model) -> Self {
         let rng = &mut Variation::Layout.rng(seed);
         Self {
-            mat: model.scatter([0.41, -0.17], rng),
+            tool: Tool::new(model, rng),
             targets: [0.0, -0.14, 0.14].map(|y| model.scatter([0.56, y], rng)),
             taps: 0,
-            picked: false,
             lifted: false,
-            put_down: false,
         }
     }
 }
 
 impl Rules for Sequence {
     fn prop_place(&self, _: usize) -> Place {
-        self.mat
+        self.tool.mat
     }
 
     fn judge(&mut self, _: Stamp, stations: &[Station]) -> Ruling {
         let station = &stations[0];
-        self.picked |= station.holds();
         self.lifted |= station.prop.z > CLEAR_ABOVE;
-        self.put_down = false;
 
-        if station.holds() {
-            let over = |target: &Place| station.prop_is_over(*target, TARGET_RADIUS);
-            let strikes = self.lifted && station.prop.z < TAPS_BELOW;
-            let tapped = self.targets.iter().position(over).filter(|_| strikes)?;
-            return match ORDER.get(self.taps) {
-                None => Some(Err("tapped again after the last target")),
-                Some(&due) if due != tapped => Some(Err("tapped the wrong target")),
-                Some(_) => {
-                    (self.taps, self.lifted) = (self.taps + 1, false);
-                    None
-                }
-            };
-        }
-
-        match self.picked {
-            false => None,
-            true if !station.prop_is_over(self.mat, MAT_RADIUS) => Some(Err("dropped the hammer")),
-            true if self.taps < ORDER.len() => Some(Err("put the hammer down too soon")),
-            true => {
-                self.put_down = true;
-                station.withdrawn().then_some(Ok(()))
+        let over = |target: &Place| station.prop_is_over(*target, TARGET_RADIUS);
+        let strikes = station.holds() && self.lifted && station.prop.z < TAPS_BELOW;
+        if let Some(tapped) = self.targets.iter().position(over).filter(|_| strikes) {
+            match ORDER.get(self.taps) {
+                None => return Some(Err("tapped again after the last target")),
+                Some(&due) if due != tapped => return Some(Err("tapped the wrong target")),
+                Some(_) => (self.taps, self.lifted) = (self.taps + 1, false),
             }
         }
+
+        let failures = ["dropped the hammer", "put the hammer down too soon"];
+        self.tool.judge(station, self.taps == ORDER.len(), failures)
     }
 
     fn stage(&self) -> &'static str {
-        match (self.picked, self.put_down) {
-            (false, _) => "start",
-            (_, true) => "put_down",
-            _ => ["picked", "tapped_1", "tapped_2", "tapped_3", "tapped_4"][self.taps],
-        }
+        (self.tool).stage(["picked", "tapped_1", "tapped_2", "tapped_3", "tapped_4"][self.taps])
     }
 
     fn draw(&self, _: usize, station: &Station, painter: &mut Painter<'_>) {
@@ -92,32 +71,20 @@ impl Rules for Sequence {
         painter.cuboid([x, y, z], [PROP_SIZE; 3], YELLOW);
         painter.cuboid([x - 0.06, y, z], [0.08, 0.016, 0.016], DARK);
 
-        painter.cylinder(self.mat, [0.0, 0.002], MAT_RADIUS, SHELL);
+        painter.cylinder(self.tool.mat, [0.0, 0.002], MAT_RADIUS, SHELL);
         for (target, colour) in self.targets.into_iter().zip([RED, GREEN, BLUE]) {
             painter.cylinder(target, [0.0, 0.01], TARGET_RADIUS, colour);
         }
     }
 
     fn direct(&self, _: usize, _: &Station, _: f64, script: &mut Script) {
-        if !script.begins(0) {
-            return;
-        }
-        let hover = script.model.place(HOVER);
-        script.pick(self.mat, 1.6);
-        script.hover(hover);
-
-        for target in ORDER {
-            script.decide(0.0);
-            script.lower(self.targets[target], 0.032);
-            script.hover(hover);
-        }
-        script.decide(0.0);
-        script.lower(self.mat, GRASP_HEIGHT + 0.005);
-        script.let_go(self.mat);
+        self.tool.direct(script, HOVER, ORDER.len(), |script, tap| {
+            script.lower(self.targets[ORDER[tap]], 0.032);
+        });
     }
 
     fn layout(&self) -> serde_json::Value {
-        json!({"mat": self.mat, "targets": self.targets})
+        json!({"mat": self.tool.mat, "targets": self.targets})
     }
 
     /// Which number of taps is done.
