@@ -12,6 +12,7 @@ import models
 import numpy as np
 import torch
 from cases import EVERY
+from race import gpu_backends
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -111,7 +112,7 @@ def write_reduced(case, work, folder):
         folder,
         precision=folder.name,
         episodes=episodes,
-        backends=["cuda", "tensorrt"] if folder.name == "fp16" else [],
+        backends=gpu_backends() if folder.name == "fp16" else [],
         bound_rad=1,
         bound_m=1,
     )

@@ -1,5 +1,6 @@
 """Runs a case's contenders in turns, so that all meet the same machine."""
 
+import ctypes
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import sys
 import tomllib
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -71,11 +73,19 @@ def prepare(case, work, *kinds):
     return work / case.name
 
 
+@cache
+def gpu_backends():
+    try:
+        ctypes.CDLL("libnvinfer.so.10")
+    except OSError:
+        print("TensorRT 10 is not installed, so it is left out", file=sys.stderr)
+        return ["cuda"]
+    return ["cuda", "tensorrt"]
+
+
 def contenders(case, threads, gpu):
     if gpu:
-        ours = [
-            Contender(OURS, p, b) for b in ("cuda", "tensorrt") for p in ("f32", "fp16")
-        ]
+        ours = [Contender(OURS, p, b) for b in gpu_backends() for p in ("f32", "fp16")]
         return ours + [Contender(r, p) for r in PYTORCH for p in ("f32", "bf16")]
 
     peers = (*PYTORCH, "onnxruntime", "openvino")
@@ -117,7 +127,8 @@ def _command(contender, case, work, threads, gpu):
             "--json",
         ]
 
-    prepare(case, work, "f32", "plain", *["plain-int8"] * (precision == "int8"))
+    plain = ["plain"] * (not gpu) + ["plain-int8"] * (precision == "int8")
+    prepare(case, work, "f32", *plain)
     python = python_for(case) if runtime in PYTORCH else sys.executable
     device = "cuda" if gpu else "cpu"
     return [

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from cases import EVERY
-from race import ROOT, binary, manifest, prepare, tactus, take_turns
+from race import ROOT, binary, gpu_backends, manifest, prepare, tactus, take_turns
 from targets import within
 
 sys.path.append(str(ROOT / "tests/python"))
@@ -179,7 +179,7 @@ def gpu_latency(options):
     """The sum of the two p99s, which is no less than the p99 of the sum."""
     bundle = prepare(EVERY["recat-paper"], options.work, "f32", "fp16") / "fp16"
     rows = []
-    for backend in ("cuda", "tensorrt"):
+    for backend in gpu_backends():
         paced = tactus("bench", bundle, "--backend", backend, "--seconds", 60)["paced"]
         ours = paced["tick"]["p99_ms"] + paced["plan"]["p99_ms"]
         rows.append(

@@ -156,8 +156,8 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
 
     let runtime = onnx_runtime::install_and_load(rig.config.policy.backend)?;
     let session = || Session::given_or_dated(args.record.as_deref());
-    let daemon = Daemon::start(rig, bundle, &runtime, session).await?;
     let interrupted = interrupted()?;
+    let daemon = Daemon::start(rig, bundle, &runtime, session).await?;
     tracing::info!(
         "robot `{robot}` is at {}, with the task `{}`",
         args.listen,

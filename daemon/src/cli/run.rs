@@ -83,9 +83,9 @@ pub fn unless_panicked(closed: Result<()>) -> Result<()> {
 async fn serve(
     robot: &str,
     endpoints: &str,
+    interrupted: impl Future<Output = ()>,
     shut_down: impl Future<Output = Result<()>>,
 ) -> Result<()> {
-    let interrupted = interrupted()?;
     last_run::expect(None);
     tracing::info!(robot, "robot `{robot}` is idle at {endpoints}");
     systemd::ready();
@@ -103,8 +103,10 @@ pub async fn run(args: Args) -> Result<()> {
     let (config, side) = (rig.config.clone(), rig.side);
     let bundle = config.open_bundle()?;
 
-    let mut made = None;
+    let (mut made, mut signals) = (None, None);
     let session = || {
+        // Until here a signal just ends the load. From here an arm may be open, and must brake.
+        signals = Some(interrupted()?);
         let unusable = |error| config.error("recording.dir", format!("{error:#}"));
         let folder = config.recording.folder().map_err(unusable)?;
         Session::open(&folder).map_err(unusable)?;
@@ -122,12 +124,16 @@ pub async fn run(args: Args) -> Result<()> {
             // It holds no episode, and systemd may try again every few seconds.
             made.map(std::fs::remove_dir_all);
         })?;
-    serve(&config.robot, &daemon.endpoints.clone(), daemon.shut_down()).await
+    let interrupted = signals.expect("a daemon that has started has a session");
+    let endpoints = daemon.endpoints.clone();
+    serve(&config.robot, &endpoints, interrupted, daemon.shut_down()).await
 }
 
 pub async fn arm(args: Args) -> Result<()> {
     let rig = args.rig()?.for_arm_host()?;
     let robot = rig.config.robot.clone();
+    let interrupted = interrupted()?;
     let host = ArmHost::start(rig).await?;
-    serve(&robot, &host.endpoints.clone(), host.shut_down()).await
+    let endpoints = host.endpoints.clone();
+    serve(&robot, &endpoints, interrupted, host.shut_down()).await
 }
