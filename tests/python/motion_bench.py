@@ -29,7 +29,8 @@ def flood(lab, *messages):
 
 LOADS = {
     "busy cores": lambda lab: [[sys.executable, "-c", "while True: pass"]] * 3,
-    "flood of status": lambda lab: flood(lab, "put status", *["get status"] * 2),
+    "flood of status": lambda lab: flood(lab, *["get status"] * 3),
+    "flood of stray puts": lambda lab: flood(lab, *["put stray"] * 3),
     "flood of commands": lambda lab: flood(
         lab, "put cmd/recover", *["get cmd/recover"] * 2
     ),

@@ -12,6 +12,7 @@ mod operators;
 mod session;
 mod status;
 mod streams;
+mod throttle;
 
 pub use arm::open_arm;
 pub use camera::ZenohCamera;

@@ -12,6 +12,7 @@ use zenoh::query::Query;
 use zenoh::sample::SampleKind;
 use zenoh::{Session, Wait};
 
+use super::throttle::Throttle;
 use super::{Heartbeats, Keys, NewestStatus, key, zenoh_error};
 use crate::messages::{Answer, Command};
 use crate::runners::arm::Gate;
@@ -53,6 +54,7 @@ struct Desk {
     runtime: Handle,
     stops: Allowance,
     others: Allowance,
+    throttle: Throttle,
 }
 
 fn reply(query: &Query, key: &str, value: &impl serde::Serialize) {
@@ -92,6 +94,7 @@ impl Desk {
         let key = format!("{}{name}", self.command_prefix);
         let allowance = if stop { &self.stops } else { &self.others };
         if !allowance.spend(clock::now()) {
+            self.throttle.pause_if_flooded();
             if let Some(query) = query {
                 let reason = format!("more than {RATE_HZ} commands a second are coming in");
                 reply(&query, &key, &self.unseen(stop, &reason));
@@ -141,6 +144,7 @@ pub async fn serve_operators(
         runtime: Handle::current(),
         stops: Allowance::default(),
         others: Allowance::default(),
+        throttle: Throttle::default(),
     });
 
     (session.declare_subscriber(keys.key(key::HEARTBEAT)))
@@ -149,7 +153,7 @@ pub async fn serve_operators(
         .await
         .map_err(zenoh_error)?;
 
-    let for_puts = desk.clone();
+    let (for_puts, for_status) = (desk.clone(), desk.clone());
     (session.declare_subscriber(keys.key("cmd/*")))
         .callback(move |sample| {
             if sample.kind() == SampleKind::Put {
@@ -168,7 +172,10 @@ pub async fn serve_operators(
 
     let key = keys.key(key::STATUS);
     (session.declare_queryable(key.clone()))
-        .callback(move |query| reply(&query, &key, &status.get()))
+        .callback(move |query| {
+            for_status.throttle.pause_if_flooded();
+            reply(&query, &key, &status.get());
+        })
         .background()
         .await
         .map_err(zenoh_error)
