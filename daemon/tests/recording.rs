@@ -6,7 +6,7 @@ use mcap::records::op;
 use tactus::config::Config;
 use tactus::messages::Outcome;
 use tactus::recording::{
-    Header, Observation, Reader, RecordedTick, Response, TickRecord, TickTimes, Writer,
+    Header, Observation, Reader, Response, Synopsis, TickRecord, TickTimes, Writer,
 };
 use tactus::rig::Rig;
 use tactus_drivers::clock::Stamp;
@@ -48,7 +48,7 @@ fn write_with(path: &Path, cameras: &[CameraSpec], ticks: &[u32], total: u32) {
         .unwrap();
 }
 
-fn read(path: &Path) -> Vec<RecordedTick> {
+fn read(path: &Path) -> Vec<TickRecord> {
     let Ok(mut reader) = Reader::open(path) else {
         return Vec::new();
     };
@@ -82,6 +82,10 @@ fn file_cut_at_any_byte_gives_its_whole_ticks_and_nothing_else() {
             (ticks.iter().zip(0..))
                 .all(|(tick, n)| tick.observation.joints.measured == [f64::from(n); 8])
         );
+        if let Ok(synopsis) = Synopsis::read(&path) {
+            assert_eq!(synopsis.ticks as usize, ticks.len());
+            assert!(synopsis.fault || ticks.len() == 4);
+        }
         counts.push(ticks.len());
     }
     counts.dedup();

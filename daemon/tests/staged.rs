@@ -74,6 +74,15 @@ fn staged_buffers_give_the_hosts_results_and_copy_no_more_as_memory_grows() {
             }
             assert_eq!(copied[40], copied[4], "{name}");
 
+            let (snapshot, ledger) = (
+                theirs.observer.snapshot(0).unwrap(),
+                theirs.observer.ledger(),
+            );
+            step(&mut ours, &bundle, 99);
+            ours.observer.reset();
+            ours.observer.restore(&snapshot, &ledger).unwrap();
+            assert_eq!(step(&mut ours, &bundle, 41), step(&mut theirs, &bundle, 41));
+
             ours.observer.reset();
             theirs.observer.reset();
             assert_eq!(

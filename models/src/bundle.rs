@@ -29,6 +29,8 @@ pub struct Bundle {
     /// SHA-256 of the manifest's content, which holds the hash of every other file. Spacing,
     /// comments and line ends do not change it.
     pub hash: String,
+    /// `[sampler]` as it is written.
+    pub(crate) sampler_keys: toml::Table,
 }
 
 /// A graph whose files have been checked.
@@ -162,12 +164,14 @@ impl Bundle {
         let text = str::from_utf8(&bytes).map_err(|error| Error::file(MANIFEST, error))?;
         let manifest = Manifest::parse(text)?;
 
-        let mut content = serde_json::json!(toml::from_str::<toml::Table>(text)?);
+        let table: toml::Table = toml::from_str(text)?;
+        let mut content = serde_json::json!(table);
         content.sort_all_objects();
 
         Ok(Self {
             source,
             manifest,
+            sampler_keys: table["sampler"].as_table().cloned().unwrap_or_default(),
             hash: hex::encode(Sha256::digest(content.to_string())),
         })
     }

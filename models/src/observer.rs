@@ -1,17 +1,31 @@
 //! The half of a policy that runs on ticks: encode the observation, then advance memory.
 
 use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::graph::{Feed, Graph, Port};
 use crate::language::Language;
 use crate::memory::{Bank, Memory, Preference};
 use crate::wiring::{Link, Seen, seen};
-use crate::{Channels, Consolidation, Error, Manifest, PlanInput, Result};
+use crate::{Channels, Consolidation, Coverage, Error, Manifest, PlanInput, Result, Tensor};
 
 enum Source {
     Seen(Seen),
     Instructed(Link),
 }
+
+/// What goes with a snapshot's values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub steps: u32,
+    pub banks: Vec<Coverage>,
+}
+
+/// What the encoder made of one observation. Memory can be shown it again at no cost.
+#[derive(Clone)]
+pub struct Encoded(Option<Arc<[Vec<f32>]>>);
 
 pub struct Observer {
     language: Option<Language>,
@@ -141,6 +155,17 @@ impl Observer {
         })
     }
 
+    pub fn encoded(&self) -> Encoded {
+        Encoded(self.encoder.as_ref().map(Graph::copy_outputs))
+    }
+
+    /// As if the observation behind this observer's `encoded` had just been encoded again.
+    pub fn recall(&mut self, encoded: &Encoded) {
+        if let Some((encoder, outputs)) = self.encoder.as_mut().zip(encoded.0.clone()) {
+            encoder.recall(outputs);
+        }
+    }
+
     /// Advances memory by one step, on what was last encoded, which was seen at `tick`.
     pub fn remember(&mut self, tick: u32) -> Result<Vec<Consolidation>> {
         if self.steps == self.max_steps {
@@ -189,6 +214,38 @@ impl Observer {
 
     /// A copy of the memory, leaving out cache rows from before its step `since_step`.
     pub fn snapshot(&self, since_step: usize) -> Result<Vec<f32>> {
-        (self.memory.as_ref()).map_or(Ok(Vec::new()), |memory| memory.snapshot(since_step))
+        let parts = self.memory_tensors(since_step)?.into_iter();
+        Ok(parts.flat_map(|tensor| tensor.values).collect())
+    }
+
+    /// The same, with names and shapes.
+    pub fn memory_tensors(&self, since_step: usize) -> Result<Vec<Tensor>> {
+        (self.memory.as_ref()).map_or(Ok(Vec::new()), |memory| memory.tensors(since_step))
+    }
+
+    pub fn feature_tensors(&self) -> Vec<Tensor> {
+        let graphs = self.graphs();
+        let tensor = |link: &Link| Tensor::new(link.port(&graphs), link.values(&graphs).into());
+        self.features.iter().map(tensor).collect()
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger {
+            steps: self.steps,
+            banks: self.memory.iter().flat_map(Memory::coverage).collect(),
+        }
+    }
+
+    /// Goes on to a later snapshot, which holds the cache rows from the present step on. The
+    /// features are undefined until the next step, and after an error so is memory.
+    pub fn restore(&mut self, snapshot: &[f32], ledger: &Ledger) -> Result<()> {
+        if !(self.steps..=self.max_steps).contains(&ledger.steps) {
+            let problem = format!("a snapshot of step {} does not fit here", ledger.steps);
+            return Err(Error::Input(problem));
+        }
+        let steps = ledger.steps - std::mem::replace(&mut self.steps, ledger.steps);
+        (self.memory.as_mut()).map_or(Ok(()), |memory| {
+            memory.restore(snapshot, steps as usize, &ledger.banks)
+        })
     }
 }

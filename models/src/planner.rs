@@ -1,6 +1,7 @@
 //! The half of a policy that runs once a plan: from one tick's features to a chunk of actions.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::graph::{Feed, Graph, Port};
 use crate::sampler::Sampler;
@@ -14,6 +15,13 @@ pub struct PlanInput {
     /// Empty unless the planner's graphs read images.
     pub(crate) images: Vec<Vec<u8>>,
     pub(crate) state: Vec<f32>,
+}
+
+impl PlanInput {
+    /// For the same observation after another past.
+    pub fn refresh(&mut self, observer: &Observer) {
+        self.features = observer.features();
+    }
 }
 
 /// A part of a `PlanInput`.
@@ -38,7 +46,7 @@ pub struct Planner {
     sources: Vec<Source>,
     prediction: usize,
     /// The time graph's outputs, per sampler step.
-    timed: Vec<Vec<Vec<f32>>>,
+    timed: Vec<Arc<[Vec<f32>]>>,
     sampler: Sampler,
     channels: Channels,
     timing: Timing,
@@ -70,15 +78,16 @@ impl Given {
     }
 }
 
-fn tabulate(graph: &mut Graph, sampler: &Sampler) -> Result<Vec<Vec<Vec<f32>>>> {
+fn tabulate(graph: Option<&mut Graph>, sampler: &Sampler) -> Result<Vec<Arc<[Vec<f32>]>>> {
+    let Some(graph) = graph else {
+        return Ok(Vec::new());
+    };
     if let Some(port) = graph.inputs.iter().find(|port| port.name != "time") {
         return Err(graph.unknown_input(port));
     }
     let at = |time: f32| {
         graph.run(|_| Feed::Floats(std::slice::from_ref(&time)))?;
-        Ok((0..graph.outputs.len())
-            .map(|output| graph.output(output).to_vec())
-            .collect())
+        Ok(graph.copy_outputs())
     };
     sampler.steps.iter().map(|step| step.time).map(at).collect()
 }
@@ -92,7 +101,7 @@ impl Planner {
         denoiser: Graph,
     ) -> Result<Self> {
         let sampler = Sampler::new(&manifest.sampler);
-        let timed = (time.as_mut()).map_or(Ok(Vec::new()), |time| tabulate(time, &sampler))?;
+        let timed = tabulate(time.as_mut(), &sampler)?;
 
         let mut condition_sources = Vec::new();
         if let Some(graph) = &condition {
@@ -141,6 +150,19 @@ impl Planner {
     /// Call it on the thread that will plan, before an episode and while no tick runs.
     pub fn settle(&mut self) -> Result<()> {
         (self.condition.iter_mut().chain([&mut self.denoiser])).try_for_each(Graph::settle)
+    }
+
+    /// Changes to another sampler for the same denoiser.
+    pub(crate) fn resample(&mut self, sampler: Sampler, mut time: Option<Graph>) -> Result<()> {
+        if sampler.output != self.sampler.output {
+            return Err(Error::Input(format!(
+                "that sampler needs a denoiser that gives `{}`, and this one gives `{}`",
+                sampler.output, self.sampler.output
+            )));
+        }
+        self.timed = tabulate(time.as_mut(), &sampler)?;
+        self.sampler = sampler;
+        Ok(())
     }
 
     fn sample_len(&self) -> usize {

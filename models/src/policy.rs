@@ -3,8 +3,9 @@
 use crate::graph::Graph;
 use crate::language::Language;
 use crate::reference::Reference;
+use crate::sampler::{Sampler, SamplerSpec};
 use crate::verify::{Extent, Parity, try_episode, verify};
-use crate::{Bundle, Manifest, Observer, Planner, Result, Runtime};
+use crate::{Bundle, Error, Manifest, Observer, Planner, Result, Runtime, with_nearest};
 
 /// ONNX Runtime threads for each half of a policy. Unset, the size of each graph decides.
 #[derive(Clone, Copy, Debug, Default)]
@@ -59,6 +60,28 @@ impl Policy {
             planner,
             parity,
         })
+    }
+
+    /// Samples with these keys of the bundle's `[sampler]` changed, which nothing has verified.
+    pub fn change_sampler(
+        &mut self,
+        runtime: &Runtime,
+        bundle: &Bundle,
+        changes: toml::Table,
+    ) -> Result<()> {
+        let mut keys = bundle.sampler_keys.clone();
+        if changes.contains_key("kind") {
+            keys.remove("eta");
+        }
+        keys.extend(changes);
+        let spec: SamplerSpec = (keys.try_into())
+            .map_err(|error| Error::Input(with_nearest(error.to_string().trim())))?;
+        spec.check()?;
+
+        let time = bundle.manifest.graphs.time.as_ref();
+        let time = time.map(|file| Graph::load(runtime, bundle, file, Some(1)));
+        self.planner
+            .resample(Sampler::new(&spec), time.transpose()?)
     }
 
     /// Adds to `parity` an episode of observations, noise and actions, in the reference's format.

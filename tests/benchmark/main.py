@@ -13,6 +13,7 @@ import steadiness
 import targets
 from cases import CASES, EVERY
 from chores import chores
+from post_mortem import post_mortem
 
 # scikit-image's photographs. Its other pictures are drawings, scans and micrographs.
 PHOTOS = [
@@ -35,7 +36,7 @@ CHECKS = {
     "servo": steadiness.servo,
     "serve": server.serve,
 }
-PARTS = [*CASES, *CHECKS, "chores"]
+PARTS = [*CASES, *CHECKS, "post-mortem", "chores"]
 
 
 def parse(words):
@@ -116,8 +117,12 @@ def measure(options):
             run_case(EVERY[part], options, report)
         elif part in CHECKS:
             report["cases"] += CHECKS[part](options)
+        elif part == "post-mortem":
+            rows, waits = post_mortem(options)
+            report["cases"] += rows
+            report["chores"] |= waits
         else:
-            report["chores"] = chores()
+            report["chores"] |= chores()
     if options.gpu and "recat-paper" in options.parts:
         report["cases"] += steadiness.gpu_latency(options)
     return report

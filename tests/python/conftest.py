@@ -67,6 +67,20 @@ class Lab:
         output, _ = process.communicate()
         return process.returncode, json.loads(output)
 
+    def text(self, *arguments):
+        """The exit code, and all that a person would read."""
+        process = self.popen(
+            arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        output, _ = process.communicate()
+        return process.returncode, output.decode()
+
+    def record(self, folder, *options):
+        """The recordings of a `tactus eval`."""
+        code, report = self.tactus("eval", "--record", folder, *options)
+        assert code == 0, report
+        return [Path(outcome["recording"]) for outcome in report["results"]]
+
     def write_rig(self, bundle=None, extra="", devices=None, policy="delay_ticks = 4"):
         """The example rig, with `devices` in place of its arm and cameras."""
         rig = EXAMPLE

@@ -71,3 +71,18 @@ def events(path):
             (message.sequence, json.loads(decoded.data))
             for *_, message, decoded in reader.iter_decoded_messages(["/events"])
         ]
+
+
+def chunks(path):
+    """The offset and length of each, in order."""
+    with Path(path).open("rb") as file:
+        indexes = make_reader(file).get_summary().chunk_indexes
+    return [(index.chunk_start_offset, index.chunk_length) for index in indexes]
+
+
+def damage(path, places):
+    """Flips a byte in the middle of each of these chunks."""
+    content = bytearray(path.read_bytes())
+    for offset, length in places:
+        content[offset + length // 2] ^= 0xFF
+    path.write_bytes(content)

@@ -58,7 +58,7 @@ def test_standard_messages_are_defined_as_in_ros_2(recording):
         standard = [
             c.msgtype for c in reader.connections if not c.msgtype.startswith("tactus_")
         ]
-        assert len(set(standard)) == 4
+        assert len(set(standard)) == 5
         for name in standard:
             assert reader.typestore.hash_rihs01(name) == ros.hash_rihs01(name)
 

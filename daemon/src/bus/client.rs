@@ -28,6 +28,13 @@ pub struct NoAnswer {
     advice: &'static str,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{name} was refused: {reason}")]
+pub struct Refused {
+    name: &'static str,
+    reason: String,
+}
+
 pub struct Client {
     session: Session,
     endpoint: String,
@@ -131,14 +138,20 @@ impl Client {
 
     /// The status just after the command. A refusal is an error.
     pub async fn send(&self, command: Command) -> Result<Status> {
+        Ok(self.request(command).await?.status)
+    }
+
+    pub async fn request(&self, command: Command) -> Result<Answer> {
         let name = command.name();
         let answer: Answer = self.ask(&format!("cmd/{name}"), &command.payload()).await?;
         ensure!(
             answer.accepted,
-            "{name} was refused: {}",
-            answer.reason.unwrap_or_default()
+            Refused {
+                name,
+                reason: answer.reason.unwrap_or_default()
+            }
         );
-        Ok(answer.status)
+        Ok(answer)
     }
 
     /// Follows the status from `since` on until the robot is idle or in fault.

@@ -16,11 +16,11 @@ mod throttle;
 
 pub use arm::open_arm;
 pub use camera::ZenohCamera;
-pub use client::{Client, NoAnswer};
+pub use client::{Client, NoAnswer, Refused};
 pub use credentials::{Credentials, Tls};
 pub use heartbeat::Heartbeats;
 pub use joint_commands::{joint_command_publisher, receive_joint_commands};
-pub use operators::{Request, serve_operators};
+pub use operators::{Inboxes, Request, serve_operators};
 pub use session::{ENVIRONMENT, dial_arm_host, listen};
 pub use status::{NewestStatus, publish_status};
 pub use streams::{publish_joint_states, publish_previews};

@@ -1,5 +1,6 @@
 //! The daemon's end of the operator interface: commands by put or by query, and status queries.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
@@ -44,12 +45,21 @@ pub struct Request {
     pub stops: u64,
     /// Once this has no reader, the command's sender has been told that it failed.
     pub answer: mpsc::Sender<Answer>,
+    /// The file that the clerk has found for a trial.
+    pub recording: Option<PathBuf>,
+}
+
+/// Where commands go.
+pub struct Inboxes {
+    pub tick: Sender<Request>,
+    /// For those that need the disk first.
+    pub clerk: Sender<Request>,
 }
 
 struct Desk {
     command_prefix: String,
     gate: Arc<Gate>,
-    requests: Sender<Request>,
+    inboxes: Inboxes,
     status: NewestStatus,
     runtime: Handle,
     stops: Allowance,
@@ -69,11 +79,7 @@ fn reply(query: &Query, key: &str, value: &impl serde::Serialize) {
 impl Desk {
     /// For a command that the tick thread has not seen. A stop has taken effect all the same.
     fn unseen(&self, stop: bool, reason: &str) -> Answer {
-        Answer {
-            accepted: stop,
-            reason: (!stop).then(|| reason.into()),
-            status: self.status.get(),
-        }
+        Answer::new(stop.then_some(()).ok_or(reason.into()), self.status.get())
     }
 
     /// Runs on the Zenoh thread that serves the sender's link, so a flood slows only that link.
@@ -107,8 +113,14 @@ impl Desk {
             command: Command::parse(name, &payload.map(ZBytes::to_bytes).unwrap_or_default()),
             stops: self.gate.stops(),
             answer,
+            recording: None,
         };
-        self.requests.try_send(request).ok();
+        let inbox = match &request.command {
+            Ok(command) if command.plan().is_some() => &self.inboxes.clerk,
+            Ok(Command::Label(_)) => &self.inboxes.clerk,
+            _ => &self.inboxes.tick,
+        };
+        inbox.try_send(request).ok();
 
         let (desk, patience) = (self.clone(), Command::patience(name));
         self.runtime.spawn(async move {
@@ -133,13 +145,13 @@ pub async fn serve_operators(
     session: &Session,
     keys: &Keys,
     (gate, heartbeats): (Arc<Gate>, Arc<Heartbeats>),
-    requests: Sender<Request>,
+    inboxes: Inboxes,
     status: NewestStatus,
 ) -> Result<()> {
     let desk = Arc::new(Desk {
         command_prefix: keys.key("cmd/"),
         gate,
-        requests,
+        inboxes,
         status: status.clone(),
         runtime: Handle::current(),
         stops: Allowance::default(),

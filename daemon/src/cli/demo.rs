@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 
-use super::output::{Output, headline, progress, shell_word};
+use super::output::{Output, headline, live_line, progress, shell_word};
 use super::run::{interrupted, unless_panicked};
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
@@ -166,7 +166,7 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
 
     let mut operator = Operator {
         client: Client::new(daemon.zenoh.clone(), &robot),
-        line: ProgressBar::no_length().with_style(ProgressStyle::with_template("{wide_msg}")?),
+        line: live_line(),
         logged: Cell::default(),
         outcomes: Vec::new(),
     };

@@ -4,15 +4,25 @@ mod bench;
 mod certify;
 mod check;
 mod demo;
+mod explain;
+mod export;
 mod inspect;
+mod keyboard;
+mod label;
 mod logging;
 mod manual;
 mod operate;
 mod output;
+mod replay;
+mod report;
 mod run;
 mod serve;
 mod simulate;
 mod target;
+mod trials;
+mod values;
+mod verify;
+mod what_if;
 
 use std::path::PathBuf;
 
@@ -75,6 +85,9 @@ enum Action {
         /// Stay until the episode ends, and have the arm stop if this command or its link dies
         #[arg(long, short)]
         foreground: bool,
+        /// End the episode after this long
+        #[arg(long, value_name = "SECONDS")]
+        time_limit: Option<f64>,
 
         #[command(flatten)]
         target: Target,
@@ -94,16 +107,30 @@ enum Action {
     Load(operate::LoadArgs),
     /// Show what the daemon is doing
     Status(Target),
+    /// Walk through a plan of trials, or go on with one
+    Trials(trials::Args),
+    /// Say how an episode went, or correct that
+    Label(label::Args),
+    /// Give the statistics of recorded episodes
+    Report(report::Args),
     /// Score a policy on the simulator in lock-step, as fast as it goes
     Eval(simulate::EvalArgs),
     /// Offer a policy to an outside simulator, in lock-step
     Serve(serve::Args),
     /// Record the scripted expert, for training
     Demonstrate(simulate::DemonstrateArgs),
-    /// Recompute a recorded episode and compare
-    Replay(inspect::ReplayArgs),
+    /// Show what happened in a recorded episode
+    Inspect(inspect::Args),
+    /// Recompute recorded episodes and compare
+    Replay(replay::Args),
+    /// Recompute an episode with something changed, open-loop
+    WhatIf(what_if::Args),
+    /// Find the earlier moments that a decision depended on
+    Explain(explain::Args),
+    /// Write an episode as a video, or a session as a LeRobot dataset
+    Export(export::Args),
     /// Check a bundle against the episode that PyTorch computed for it
-    Verify(inspect::VerifyArgs),
+    Verify(verify::Args),
     /// Time a bundle, and find its fastest back end and threads
     Bench(bench::Args),
     /// Manage ONNX Runtime
@@ -163,8 +190,13 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
             seed,
             instruction,
             foreground,
+            time_limit,
             target,
         } => {
+            anyhow::ensure!(
+                time_limit.is_none_or(f64::is_finite),
+                "--time-limit must be finite"
+            );
             let heartbeat = foreground.then(operate::heartbeat);
             operate(
                 target,
@@ -172,6 +204,8 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
                     seed,
                     instruction,
                     heartbeat,
+                    time_limit_s: time_limit,
+                    ..StartOptions::default()
                 })),
             )
         }
@@ -189,8 +223,15 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Eval(args) => simulate::eval(args, output),
         Action::Serve(args) => block_on(serve::run(args, output)),
         Action::Demonstrate(args) => simulate::demonstrate(args, output),
-        Action::Replay(args) => inspect::replay(args, output),
-        Action::Verify(args) => inspect::verify(args, output),
+        Action::Trials(args) => block_on(trials::run(args, output)),
+        Action::Label(args) => block_on(label::run(args, output)),
+        Action::Report(args) => report::run(args, output),
+        Action::Inspect(args) => inspect::run(args, output),
+        Action::Replay(args) => replay::run(args, output),
+        Action::WhatIf(args) => what_if::run(args, output),
+        Action::Explain(args) => explain::run(args, output),
+        Action::Export(args) => export::run(args, output),
+        Action::Verify(args) => verify::run(args, output),
         Action::Bench(args) => bench::run(args, output),
         Action::Runtime(RuntimeAction::Install { backend }) => {
             let library = onnx_runtime::install(backend)?.display().to_string();

@@ -97,6 +97,11 @@ fn describe(status: &Status) -> String {
     lines.join("\n")
 }
 
+/// Whether the last motion has brought the arms to this pose.
+pub fn is_at(status: &Status, pose: &str) -> bool {
+    status.reason == Some(arrived(pose))
+}
+
 /// What a command that stays in the foreground promises.
 pub fn heartbeat() -> Heartbeat {
     Heartbeat {
@@ -136,7 +141,7 @@ pub async fn run(target: Target, command: Option<Command>, output: &Output) -> R
     let reason = status.reason.as_deref().unwrap_or_default();
     match command {
         Some(Command::Home(options))
-            if reason != arrived(options.pose.as_deref().unwrap_or(HOME)) =>
+            if !is_at(&status, options.pose.as_deref().unwrap_or(HOME)) =>
         {
             bail!("the arm did not get there: {reason}")
         }

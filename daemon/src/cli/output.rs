@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use serde_json::json;
 
@@ -24,12 +25,16 @@ impl Output {
         }
     }
 
+    pub fn is_json(&self) -> bool {
+        self.json
+    }
+
     pub fn result(&self, value: &impl Serialize, text: String) -> Result<()> {
         self.printed.set(true);
         let text = if self.json {
             serde_json::to_string(value)?
         } else {
-            text
+            plain(&text)
         };
         Ok(writeln!(std::io::stdout(), "{text}")?)
     }
@@ -68,7 +73,21 @@ impl Output {
 
 /// A line on standard error. Unlike `eprintln!` it survives a closed pipe: an arm may be moving.
 pub fn progress(line: &str) {
-    writeln!(std::io::stderr(), "{line}").ok();
+    writeln!(std::io::stderr(), "{}", plain(line)).ok();
+}
+
+/// Text from a file or a peer must not steer the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(
+        |letter: char| letter.is_control() && !"\n\t".contains(letter),
+        "\u{fffd}",
+    )
+}
+
+/// A line on a terminal that is drawn anew with each message.
+pub fn live_line() -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_msg}").expect("the template is valid");
+    ProgressBar::no_length().with_style(style)
 }
 
 /// One line on how an episode went.

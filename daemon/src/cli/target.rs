@@ -39,6 +39,10 @@ fn closed(path: &Path) -> anyhow::Error {
 }
 
 impl Target {
+    pub fn is_named(&self) -> bool {
+        self.connect.is_some() || self.credentials.is_some() || self.robot.is_some()
+    }
+
     /// It has at least one endpoint.
     fn find(&self) -> Result<(Found, Option<Credentials>)> {
         if let Some(robot) = &self.robot {

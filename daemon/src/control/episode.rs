@@ -1,5 +1,6 @@
 //! One episode's logic: when to plan, when a chunk is adopted, and which actions a tick sends.
 
+use serde::{Deserialize, Serialize};
 use tactus_models::Timing;
 
 use super::budget::{Cadence, Pacing};
@@ -7,7 +8,7 @@ use super::{Action, End, LOOKAHEAD, lookahead};
 
 /// The result of a plan. On the beat, action `i` belongs to tick `tick + i`, whenever the chunk
 /// arrives. If the arm waited for it, the actions count from the tick that adopts it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     pub episode: u64,
     pub tick: u32,
@@ -44,6 +45,7 @@ pub fn check_length(steps: u32, max_steps: u32) -> Result<(), End> {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Episode {
     id: u64,
     timing: Timing,

@@ -30,7 +30,8 @@ pub fn lookahead(rate_hz: f64) -> usize {
 pub type Action = Vec<f64>;
 
 /// Why an episode or a homing move is over.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{}", self.reason())]
 pub enum End {
     /// It ran its course, or somebody stopped it.
     Finished(String),

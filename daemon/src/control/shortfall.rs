@@ -3,6 +3,7 @@
 //! Each plan of such a policy starts again from where the joint is, so the servo sees no more than
 //! one chunk's worth of what the limits withheld. This adds it up over the plans.
 
+use serde::{Deserialize, Serialize};
 use tactus_drivers::motion::Tolerances;
 
 use super::End;
@@ -10,6 +11,7 @@ use super::End;
 /// A setpoint this close to its action is only following a spline, in radians.
 const ON_TRACK_RAD: f64 = 0.002;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Shortfall {
     joint: String,
     tolerances: Tolerances,

@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tactus_models::with_nearest;
 
+use super::{LabelOptions, TrialTag, TrialsOptions, check_plan_name};
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
     Start(StartOptions),
@@ -14,6 +16,9 @@ pub enum Command {
     Home(HomeOptions),
     Recover,
     Load(BundleSource),
+    Label(LabelOptions),
+    /// Asks for the episodes of a plan.
+    Trials(TrialsOptions),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +26,13 @@ pub enum Command {
 pub struct StartOptions {
     pub seed: Option<u64>,
     pub instruction: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_limit_s: Option<f64>,
+    /// The start is refused if another bundle is in use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle_hash: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Box<TrialTag>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Heartbeat>,
 }
@@ -80,7 +92,10 @@ impl Command {
 
     /// How long the daemon may take to answer. A load is answered once it has ended.
     pub fn patience(name: &str) -> Duration {
-        Duration::from_secs(if name == "load" { 600 } else { 5 })
+        Duration::from_secs(match name {
+            "load" | "trials" => 600,
+            _ => 5,
+        })
     }
 
     /// The last part of its key.
@@ -91,6 +106,8 @@ impl Command {
             Self::Stop => "stop",
             Self::Home(_) => "home",
             Self::Recover => "recover",
+            Self::Label(_) => "label",
+            Self::Trials(_) => "trials",
         }
     }
 
@@ -99,6 +116,8 @@ impl Command {
             Self::Home(options) => serde_json::json!(options).to_string(),
             Self::Start(options) => serde_json::json!(options).to_string(),
             Self::Load(source) => serde_json::json!(source).to_string(),
+            Self::Label(options) => serde_json::json!(options).to_string(),
+            Self::Trials(options) => serde_json::json!(options).to_string(),
             _ => String::new(),
         }
     }
@@ -107,6 +126,15 @@ impl Command {
         match self {
             Self::Start(options) => options.heartbeat,
             Self::Home(options) => options.heartbeat,
+            _ => None,
+        }
+    }
+
+    /// The plan that it is about.
+    pub fn plan(&self) -> Option<&str> {
+        match self {
+            Self::Start(options) => Some(&options.trial.as_ref()?.plan),
+            Self::Trials(options) => Some(&options.plan),
             _ => None,
         }
     }
@@ -129,11 +157,18 @@ impl Command {
             },
             "home" => options(name, payload).map(Self::Home),
             "recover" => options(name, payload).map(|NoOptions {}| Self::Recover),
+            "label" => options(name, payload).map(Self::Label),
+            "trials" => options(name, payload).map(Self::Trials),
             _ => Err(format!(
-                "there is no command `{name:.64}`; use start, stop, home, recover or load"
+                "there is no command `{name:.64}`; use start, stop, home, recover, load, label or trials"
             )),
         }?;
 
+        command.plan().map_or(Ok(()), check_plan_name)?;
+        if matches!(&command, Self::Start(start) if start.time_limit_s.is_some_and(|limit| limit <= 0.0))
+        {
+            return Err("time_limit_s must be above 0".into());
+        }
         match command.heartbeat() {
             Some(heartbeat) if !(0.1..=10.0).contains(&heartbeat.timeout_s) => {
                 Err("heartbeat.timeout_s must be from 0.1 to 10".into())
@@ -158,6 +193,7 @@ mod tests {
                     id: 7,
                     timeout_s: 0.5,
                 }),
+                ..StartOptions::default()
             }),
             Command::Load(BundleSource::Bundle("/bundles/a b".into())),
             Command::Load(BundleSource::Demo("recat-recall".into())),

@@ -238,6 +238,42 @@ impl Message for Text {
     const USES: &[(&str, &str)] = &[];
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TransformStamped {
+    pub header: Header,
+    pub child_frame_id: String,
+    pub translation: [f64; 3],
+    /// x, y, z and w.
+    pub rotation: [f64; 4],
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Transforms {
+    pub transforms: Vec<TransformStamped>,
+}
+
+impl Message for Transforms {
+    const NAME: &str = "tf2_msgs/msg/TFMessage";
+    const FIELDS: &str = "geometry_msgs/TransformStamped[] transforms";
+    const USES: &[(&str, &str)] = &[
+        HEADER,
+        TIME,
+        (
+            "geometry_msgs/TransformStamped",
+            "std_msgs/Header header\nstring child_frame_id\ngeometry_msgs/Transform transform",
+        ),
+        (
+            "geometry_msgs/Transform",
+            "geometry_msgs/Vector3 translation\ngeometry_msgs/Quaternion rotation",
+        ),
+        ("geometry_msgs/Vector3", "float64 x\nfloat64 y\nfloat64 z"),
+        (
+            "geometry_msgs/Quaternion",
+            "float64 x\nfloat64 y\nfloat64 z\nfloat64 w",
+        ),
+    ];
+}
+
 /// Closes a tick in a recording: its flags, its timing and the features that it computed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tick {

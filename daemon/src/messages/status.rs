@@ -9,6 +9,7 @@ use tactus_models::{Backend, Precision};
 
 use crate::control::budget::Pacing;
 use crate::control::supervisor::State;
+use crate::recording::Synopsis;
 use crate::rig::Side;
 use crate::timings::Summary;
 
@@ -19,6 +20,20 @@ pub struct Answer {
     pub reason: Option<String>,
     /// The status just after the command.
     pub status: Status,
+    /// For `trials`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub episodes: Option<Vec<Synopsis>>,
+}
+
+impl Answer {
+    pub fn new(result: Result<(), String>, status: Status) -> Self {
+        Self {
+            accepted: result.is_ok(),
+            reason: result.err(),
+            status,
+            episodes: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -132,6 +147,9 @@ pub struct Outcome {
     pub lateness: Summary,
     pub tick: Summary,
     pub plan: Summary,
+    /// How smoothly the tools moved. Only a recording's outcome has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sparc: Option<f64>,
     pub recording: Option<PathBuf>,
     /// What led up to the fault, if there was one.
     pub last_states: Vec<ServoState>,

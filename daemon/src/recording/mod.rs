@@ -1,15 +1,24 @@
 //! Recordings: a folder for a session, and one MCAP file for each episode.
 
+mod digest;
+mod index;
+pub mod labels;
+mod playback;
 mod reader;
 mod recorder;
+mod records;
 mod session;
+mod skeleton;
 mod space;
+mod synopsis;
 mod writer;
 
-pub use reader::{Reader, RecordedTick};
-pub use recorder::{Recorder, Take};
-pub use session::Session;
+pub use playback::{Flaw, Playback};
+pub use reader::Reader;
+pub use recorder::{Recorder, Take, Written};
+pub use session::{Session, episodes_in};
 pub use space::Space;
+pub use synopsis::{Standing, Synopsis};
 pub use writer::Writer;
 
 use std::path::PathBuf;
@@ -19,12 +28,13 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::sim::Task;
-use tactus_models::{Bundle, CameraSpec, Consolidation, Manifest, Runtime};
+use tactus_models::{Bundle, CameraSpec, Consolidation, Manifest, Runtime, Timing};
 
 use crate::control::Action;
 use crate::control::budget::Pacing;
 use crate::control::episode::Chunk;
 use crate::control::joints::JointSample;
+use crate::messages::TrialTag;
 use crate::rig::Joint;
 
 const FORMAT: u32 = 1;
@@ -33,6 +43,10 @@ const FORMAT: u32 = 1;
 const HEADER_RECORD: &str = "tactus.header";
 const OUTCOME_RECORD: &str = "tactus.outcome";
 const JSON_KEY: &str = "json";
+
+/// Attachments. A bookmark's name has its tick in between, and it lies just before that tick.
+const STILLS: &str = "stills.jpg";
+const BOOKMARK: [&str; 2] = ["snapshot-", ".json"];
 
 const CONSOLIDATION_EVENT: &str = "consolidation";
 
@@ -46,6 +60,8 @@ mod topic {
     pub const PLAN: &str = "/plan";
     pub const MEMORY: &str = "/memory";
     pub const EVENTS: &str = "/events";
+    pub const TRANSFORMS: &str = "/tf";
+    pub const DESCRIPTION: &str = "/robot_description";
     pub const TICK: &str = "/tick";
 }
 
@@ -70,6 +86,8 @@ pub struct Header {
     /// `None` in a demonstration.
     pub policy: Option<PolicyHeader>,
     pub config: serde_json::Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<TrialTag>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +104,7 @@ pub struct PolicyHeader {
     #[serde(default)]
     pub raw_actions: bool,
     pub platform: Platform,
+    pub timing: Option<Timing>,
 }
 
 /// What decides whether arithmetic repeats bit for bit.
@@ -127,6 +146,8 @@ pub struct Response {
     pub waited: bool,
     pub features: Vec<f32>,
     pub memory: Option<Vec<f32>>,
+    /// With `memory`: what else a replay needs to begin after this tick.
+    pub bookmark: Option<serde_json::Value>,
     pub consolidations: Vec<Consolidation>,
     pub events: Vec<serde_json::Value>,
 }
@@ -141,7 +162,7 @@ pub struct TickTimes {
     pub plan: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TickRecord {
     pub tick: u32,
     pub observation: Observation,
@@ -155,19 +176,14 @@ impl Header {
     /// The header of a demonstration. A policy's episode adds `policy` and its `action_names`.
     pub fn new(rig: &crate::rig::Rig, rate_hz: f64, cameras: &[CameraSpec]) -> Self {
         Self {
-            format: FORMAT,
-            episode: 0,
-            seed: 0,
             task: rig.task(),
             instruction: rig.config.policy.instruction.clone(),
             speed_scale: rig.config.safety.speed_scale,
             dry_run: rig.config.safety.dry_run,
-            rate_hz,
             joints: rig.joints(),
             action_names: rig.joint_names(),
-            cameras: cameras.to_vec(),
-            policy: None,
             config: serde_json::to_value(&rig.config).unwrap_or_default(),
+            ..Self::bare(rate_hz, cameras)
         }
     }
 
@@ -180,6 +196,15 @@ impl Header {
                 tolerances: None,
             });
         Self {
+            joints: joints.collect(),
+            action_names: manifest.action.names.clone(),
+            policy: Some(policy),
+            ..Self::bare(manifest.timing.rate_hz, &manifest.cameras)
+        }
+    }
+
+    fn bare(rate_hz: f64, cameras: &[CameraSpec]) -> Self {
+        Self {
             format: FORMAT,
             episode: 0,
             seed: 0,
@@ -187,13 +212,33 @@ impl Header {
             instruction: None,
             speed_scale: 1.0,
             dry_run: false,
-            rate_hz: manifest.timing.rate_hz,
-            joints: joints.collect(),
-            action_names: manifest.action.names.clone(),
-            cameras: manifest.cameras.clone(),
-            policy: Some(policy),
+            rate_hz,
+            joints: Vec::new(),
+            action_names: Vec::new(),
+            cameras: cameras.to_vec(),
+            policy: None,
             config: serde_json::Value::Null,
+            trial: None,
         }
+    }
+
+    /// Those of the trial, or else of the simulated task, in order.
+    pub fn stages(&self) -> Vec<String> {
+        match self.trial.as_ref().filter(|trial| !trial.stages.is_empty()) {
+            Some(trial) => trial.stages.clone(),
+            None => (self
+                .task
+                .iter()
+                .flat_map(|task| task.stages())
+                .map(|&stage| stage.into()))
+            .collect(),
+        }
+    }
+
+    /// For each value of an action, the place of its joint, if there is one of that name.
+    pub fn action_places(&self) -> Vec<Option<usize>> {
+        let place = |name: &String| self.joints.iter().position(|joint| joint.name == *name);
+        self.action_names.iter().map(place).collect()
     }
 
     /// Unless the rig gives an instruction, the task does.
@@ -233,6 +278,7 @@ impl PolicyHeader {
             memory: true,
             raw_actions: false,
             platform: Platform::current(runtime),
+            timing: Some(bundle.manifest.timing),
         })
     }
 }

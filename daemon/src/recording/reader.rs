@@ -1,55 +1,17 @@
 //! Reads a recording tick by tick, in constant memory, up to its end or to where it is damaged.
-//!
-//! The `mcap` crate allocates whatever a length in the file says. So it is asked only to find the
-//! records and to unpack them, and the few fields that matter are read here.
 
-use std::collections::{HashMap, VecDeque};
-use std::fs::File;
-use std::io::{BufReader, Read};
+use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use mcap::records::op;
-use mcap::sans_io::{LinearReadEvent, LinearReader, LinearReaderOptions};
+use anyhow::{Context, Result, bail, ensure};
 use tactus_drivers::clock::Stamp;
 
-use super::{CONSOLIDATION_EVENT, FORMAT, HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, topic};
-use super::{Observation, Picture, Response};
+use super::records::{MAX_RECORD_BYTES, Record, Records};
+use super::{CONSOLIDATION_EVENT, FORMAT, HEADER_RECORD, Header, OUTCOME_RECORD, topic};
+use super::{Picture, TickRecord};
 use crate::control::episode::Chunk;
 use crate::messages::Outcome;
 use crate::messages::ros::{self, JointState, JointTrajectory, Message};
-
-const MAX_RECORD_BYTES: usize = 1 << 30;
-
-/// A long record is read in pieces, so that its buffer grows only as far as the file goes.
-const READ_BYTES: usize = 1 << 16;
-
-/// At best, zstd packs a block of 128 KiB into 4 bytes.
-const MAX_PACKING_RATIO: u64 = 1 << 15;
-
-#[derive(Clone, Debug, Default)]
-pub struct RecordedTick {
-    pub tick: u32,
-    pub observation: Observation,
-    pub response: Response,
-}
-
-/// The kinds of MCAP record that an episode is read from.
-enum Record {
-    Channel { id: u16, topic: String },
-    Message { channel: u16, data: Vec<u8> },
-    Metadata { name: String, json: Option<String> },
-}
-
-/// The fields of a record that have not been read yet.
-struct Fields<'a>(&'a [u8]);
-
-struct Records {
-    file: BufReader<File>,
-    parser: LinearReader,
-    /// What is left of the last chunk.
-    unpacked: VecDeque<Record>,
-}
 
 pub struct Reader {
     pub header: Header,
@@ -59,143 +21,25 @@ pub struct Reader {
     topics: HashMap<u16, String>,
 }
 
-impl<'a> Fields<'a> {
-    fn bytes(&mut self, length: usize) -> Result<&'a [u8]> {
-        (self.0.split_off(..length)).context("a field is longer than its record")
-    }
-
-    fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
-        Ok(self.bytes(N)?.try_into()?)
-    }
-
-    /// Bytes that follow their length.
-    fn sized(&mut self) -> Result<&'a [u8]> {
-        let length = u32::from_le_bytes(self.array()?);
-        self.bytes(length as usize)
-    }
-
-    fn text(&mut self) -> Result<&'a str> {
-        Ok(str::from_utf8(self.sized()?)?)
-    }
-}
-
-impl Record {
-    /// `None` for any other kind.
-    fn parse(opcode: u8, body: &[u8]) -> Result<Option<Self>> {
-        let mut fields = Fields(body);
-        Ok(match opcode {
-            op::CHANNEL => {
-                let id = u16::from_le_bytes(fields.array()?);
-                let _schema = fields.bytes(2)?;
-                let topic = fields.text()?.into();
-                Some(Self::Channel { id, topic })
-            }
-            op::MESSAGE => {
-                let channel = u16::from_le_bytes(fields.array()?);
-                let _sequence_and_times = fields.bytes(20)?;
-                let data = fields.0.into();
-                Some(Self::Message { channel, data })
-            }
-            op::METADATA => {
-                let name = fields.text()?.into();
-                let (mut map, mut json) = (Fields(fields.sized()?), None);
-                while !map.0.is_empty() {
-                    if let (JSON_KEY, value) = (map.text()?, map.text()?) {
-                        json = Some(value.into());
-                    }
-                }
-                Some(Self::Metadata { name, json })
-            }
-            _ => None,
-        })
-    }
-}
-
-/// Gives the next record's opcode and body to `parse`; `None` after the last.
-fn next_record<T>(
-    parser: &mut LinearReader,
-    source: &mut impl Read,
-    parse: impl FnOnce(u8, &[u8]) -> Result<T>,
-) -> Result<Option<T>> {
-    while let Some(event) = parser.next_event() {
-        match event? {
-            LinearReadEvent::ReadRequest(wanted) => {
-                let read = source.read(parser.insert(wanted.min(READ_BYTES)))?;
-                parser.notify_read(read);
-            }
-            LinearReadEvent::Record { opcode, data } => return parse(opcode, data).map(Some),
-        }
-    }
-    Ok(None)
-}
-
-/// All of a chunk's records, or none: its checksum is known only after the last.
-fn unpack(chunk: &[u8]) -> Result<VecDeque<Record>> {
-    let mut fields = Fields(chunk);
-    let _times = fields.bytes(16)?;
-    let size = u64::from_le_bytes(fields.array()?);
-    let (_checksum, _compression) = (fields.bytes(4)?, fields.sized()?);
-    let packed = u64::from_le_bytes(fields.array()?);
-    fields.bytes(packed.try_into()?)?;
-    ensure!(
-        size <= (packed * MAX_PACKING_RATIO).min(MAX_RECORD_BYTES as u64),
-        "a chunk of {packed} bytes claims to hold {size}"
-    );
-
-    // The parser gets nothing after the chunk's data, or it would follow a record into that.
-    let chunk = &chunk[..chunk.len() - fields.0.len()];
-    let prefix = [&[op::CHUNK][..], &(chunk.len() as u64).to_le_bytes()].concat();
-    let mut source = prefix.chain(chunk);
-    let options = LinearReaderOptions::default()
-        .with_skip_start_magic(true)
-        .with_skip_end_magic(true)
-        .with_validate_chunk_crcs(true)
-        .with_record_length_limit(chunk.len().max(size as usize));
-    let mut parser = LinearReader::new_with_options(options);
-
-    // Only the words of an error are kept. An early end in here is not the file's being cut short.
-    let mut records = VecDeque::new();
-    while let Some(record) = next_record(&mut parser, &mut source, Record::parse)
-        .map_err(|error| anyhow!("a chunk is damaged: {error}"))?
-    {
-        records.extend(record);
-    }
-    Ok(records)
-}
-
-impl Records {
-    fn next(&mut self) -> Result<Option<Record>> {
-        let parse = |opcode, body: &[u8]| match opcode {
-            op::CHUNK => unpack(body),
-            _ => Ok(Record::parse(opcode, body)?.into_iter().collect()),
-        };
-        while self.unpacked.is_empty()
-            && let Some(records) = next_record(&mut self.parser, &mut self.file, parse)?
+fn header(records: &mut Records) -> Result<Header> {
+    while let Some(record) = records.next()? {
+        if let Record::Metadata { name, json } = record
+            && name == HEADER_RECORD
         {
-            self.unpacked = records;
+            let header = json_of(&name, json)?;
+            ensure!(
+                header["format"] == FORMAT,
+                "this Tactus reads format {FORMAT}, not {}; upgrade Tactus",
+                header["format"]
+            );
+            return checked(serde_json::from_value(header)?);
         }
-        Ok(self.unpacked.pop_front())
     }
-
-    fn header(&mut self) -> Result<Header> {
-        while let Some(record) = self.next()? {
-            if let Record::Metadata { name, json } = record
-                && name == HEADER_RECORD
-            {
-                let header = json_of(&name, json)?;
-                ensure!(
-                    header["format"] == FORMAT,
-                    "this Tactus reads format {FORMAT}, not {}; upgrade Tactus",
-                    header["format"]
-                );
-                return checked(serde_json::from_value(header)?);
-            }
-        }
-        bail!("it has no `{HEADER_RECORD}` record")
-    }
+    bail!("it has no `{HEADER_RECORD}` record")
 }
 
 fn checked(header: Header) -> Result<Header> {
+    ensure!(header.rate_hz > 0.0, "its rate is {} Hz", header.rate_hz);
     for camera in &header.cameras {
         let [width, height] = camera.size.map(u64::from);
         ensure!(
@@ -214,17 +58,8 @@ fn json_of(name: &str, json: Option<String>) -> Result<serde_json::Value> {
 
 impl Reader {
     pub fn open(path: &Path) -> Result<Self> {
-        let options = LinearReaderOptions::default()
-            .with_emit_chunks(true)
-            .with_record_length_limit(MAX_RECORD_BYTES);
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let mut records = Records {
-            file: BufReader::new(file),
-            parser: LinearReader::new_with_options(options),
-            unpacked: VecDeque::new(),
-        };
-
-        let header = records.header().with_context(|| {
+        let mut records = Records::open(path, 0)?;
+        let header = header(&mut records).with_context(|| {
             format!("cannot read {} as one episode's .mcap file", path.display())
         })?;
         Ok(Self {
@@ -235,9 +70,24 @@ impl Reader {
         })
     }
 
+    /// Another reader of the same file, from a record at which these channels are known.
+    pub(super) fn at(
+        &self,
+        path: &Path,
+        offset: u64,
+        topics: HashMap<u16, String>,
+    ) -> Result<Self> {
+        Ok(Self {
+            header: self.header.clone(),
+            outcome: None,
+            records: Records::open(path, offset)?,
+            topics,
+        })
+    }
+
     /// The next whole tick; `None` at the end of the file.
-    pub fn next_tick(&mut self) -> Result<Option<RecordedTick>> {
-        let mut tick = RecordedTick::default();
+    pub fn next_tick(&mut self) -> Result<Option<TickRecord>> {
+        let mut tick = TickRecord::default();
         let mut images = HashMap::new();
 
         while let Some(record) = self.records.next()? {
@@ -266,7 +116,7 @@ impl Reader {
         Ok(None)
     }
 
-    fn add(&self, tick: &mut RecordedTick, topic: &str, data: &[u8]) -> Result<()> {
+    fn add(&self, tick: &mut TickRecord, topic: &str, data: &[u8]) -> Result<()> {
         let (joints, response) = (&mut tick.observation.joints, &mut tick.response);
         match topic {
             topic::JOINT_STATES => joints.measured = JointState::from_cdr(data)?.position,
@@ -286,6 +136,7 @@ impl Reader {
             }
             topic::PLAN => {
                 let plan = ros::Plan::from_cdr(data)?;
+                tick.times.plan = f64::from(plan.plan_ms) / 1e3;
                 let actions = plan.actions.chunks(plan.joint_names.len().max(1));
                 response.arrived = Some(Chunk {
                     episode: self.header.episode,
@@ -300,10 +151,10 @@ impl Reader {
 
     fn close(
         &self,
-        mut tick: RecordedTick,
+        mut tick: TickRecord,
         mut images: HashMap<String, ros::Image>,
         closing: ros::Tick,
-    ) -> Result<RecordedTick> {
+    ) -> Result<TickRecord> {
         let number = closing.tick;
         let joints = &tick.observation.joints;
         for joints in [joints.measured.len(), joints.commanded.len()] {
@@ -312,6 +163,18 @@ impl Reader {
                 "tick {number} has {joints} joint states"
             );
         }
+
+        let (width, response) = (self.header.action_names.len(), &tick.response);
+        let planned = response.arrived.iter().flat_map(|chunk| &chunk.actions);
+        let mut actions = response
+            .proposed
+            .iter()
+            .chain(&response.sent)
+            .chain(planned);
+        ensure!(
+            actions.all(|action| action.len() == width),
+            "tick {number} has an action that is not for {width} joints"
+        );
 
         let (frames, cameras) = (closing.reused_frames.len(), self.header.cameras.len());
         ensure!(
@@ -336,6 +199,9 @@ impl Reader {
         tick.observation.joints.limited = closing.limited;
         tick.response.plan_late_by = closing.plan_late_by;
         tick.response.features = closing.features;
+        tick.command_dropped = closing.command_dropped;
+        tick.times.lateness = f64::from(closing.lateness_ms) / 1e3;
+        tick.times.tick = f64::from(closing.tick_ms) / 1e3;
         Ok(tick)
     }
 }

@@ -1,8 +1,9 @@
 //! The recorder's thread. The tick thread hands it records and never waits for it.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicI32, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
@@ -20,21 +21,40 @@ const MEASURE_EVERY: Duration = Duration::from_secs(1);
 /// Of those measurements, one in so many also counts what others have recorded or removed.
 const COUNT_EVERY: u64 = 60;
 
+/// Counts the episodes that have ended, less those whose files have been closed.
+#[derive(Clone, Default)]
+pub struct Written(Arc<AtomicI32>);
+
+impl Written {
+    /// Gives the files of the episodes that have ended a few seconds to be closed.
+    pub fn wait(&self) {
+        let began = Instant::now();
+        while self.0.load(Ordering::SeqCst) > 0 && began.elapsed() < Duration::from_secs(3) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
 struct Job {
     path: PathBuf,
     header: Header,
     ticks: Receiver<TickRecord>,
     outcome: Receiver<Outcome>,
     failure: Arc<OnceLock<String>>,
+    written: Written,
 }
 
 pub struct Recorder {
     session: Session,
     pub space: Arc<Space>,
+    pub written: Written,
     jobs: Sender<Job>,
     errors: Receiver<String>,
     /// The newest episode's queue, to tell its length.
     waiting: Option<Receiver<TickRecord>>,
+    newest: Option<PathBuf>,
+    /// Episodes that went into the session's own folder.
+    own: u64,
 }
 
 /// One episode on its way to the recorder.
@@ -43,6 +63,7 @@ pub struct Take {
     ticks: Sender<TickRecord>,
     outcome: Sender<Outcome>,
     failure: Arc<OnceLock<String>>,
+    written: Written,
     lost_ticks: u32,
 }
 
@@ -76,6 +97,7 @@ fn record(jobs: &Receiver<Job>, failed: &Sender<String>, space: &Space, stall: O
                         .ok();
                     job.ticks.iter().for_each(drop);
                 }
+                job.written.0.fetch_sub(1, Ordering::SeqCst);
             }
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
@@ -98,9 +120,12 @@ impl Recorder {
         Ok(Self {
             session,
             space,
+            written: Written::default(),
             jobs,
             errors,
             waiting: None,
+            newest: None,
+            own: 0,
         })
     }
 
@@ -109,8 +134,10 @@ impl Recorder {
         self.waiting.as_ref().map_or(0, |queue| queue.len() as u32)
     }
 
-    pub fn check_ready(&self) -> Result<(), String> {
-        if self.jobs.is_full() || self.backlog() as usize == BACKLOG_TICKS {
+    /// `path` was free a moment ago, but the last episode may not have reached the disk by then.
+    pub fn check_ready(&self, path: Option<&PathBuf>) -> Result<(), String> {
+        let taken = path.is_some() && path == self.newest.as_ref();
+        if taken || self.jobs.is_full() || self.backlog() as usize == BACKLOG_TICKS {
             let folder = self.session.folder().display();
             return Err(format!(
                 "the recorder is still writing earlier episodes to {folder}"
@@ -119,9 +146,12 @@ impl Recorder {
         self.space.check()
     }
 
-    /// Call `check_ready` first, or the whole episode counts as lost.
-    pub fn begin(&mut self, header: Header) -> Take {
-        let path = self.session.episode_path(header.episode);
+    /// Call `check_ready` first, or the whole episode counts as lost. With no `path`, it is the
+    /// session's next file.
+    pub fn begin(&mut self, header: Header, path: Option<PathBuf>) -> Take {
+        self.own += u64::from(path.is_none());
+        let path = path.unwrap_or_else(|| self.session.episode_path(self.own));
+        self.newest = Some(path.clone());
         let (ticks, tick_queue) = bounded(BACKLOG_TICKS);
         let (outcome, outcome_queue) = bounded(1);
         let failure = Arc::<OnceLock<_>>::default();
@@ -133,6 +163,7 @@ impl Recorder {
             ticks: tick_queue,
             outcome: outcome_queue,
             failure: failure.clone(),
+            written: self.written.clone(),
         };
         self.jobs.try_send(job).ok();
 
@@ -141,6 +172,7 @@ impl Recorder {
             ticks,
             outcome,
             failure,
+            written: self.written.clone(),
             lost_ticks: 0,
         }
     }
@@ -179,6 +211,7 @@ impl Take {
     pub fn finish(self, outcome: &mut Outcome) {
         outcome.lost_ticks = self.lost_ticks;
         outcome.recording = Some(self.path);
+        self.written.0.fetch_add(1, Ordering::SeqCst);
         self.outcome.try_send(outcome.clone()).ok();
     }
 }

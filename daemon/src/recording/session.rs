@@ -22,15 +22,57 @@ pub(super) fn episode_number(entry: &DirEntry) -> Option<u32> {
         .ok()
 }
 
+fn find_episodes(folder: &Path, depth: u32, found: &mut Vec<PathBuf>) -> Result<()> {
+    let context = || format!("cannot read {}", folder.display());
+    for entry in folder.read_dir().with_context(context)? {
+        let path = entry.with_context(context)?.path();
+        // macOS leaves a hidden twin beside each file that it copies.
+        if path
+            .file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        {
+            continue;
+        } else if path
+            .extension()
+            .is_some_and(|extension| extension == "mcap")
+        {
+            found.push(path);
+        } else if depth > 0 && path.is_dir() && !path.ends_with("lost+found") {
+            find_episodes(&path, depth - 1, found)?;
+        }
+    }
+    Ok(())
+}
+
+/// The recordings in a folder and in the folders just below it, in order. A file stands for itself.
+pub fn episodes_in(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.is_file() {
+        return Ok(vec![path.into()]);
+    }
+    let mut found = Vec::new();
+    find_episodes(path, 1, &mut found)?;
+    found.sort();
+    ensure!(
+        !found.is_empty(),
+        "{} holds no .mcap file, nor do the folders just below it",
+        path.display()
+    );
+    Ok(found)
+}
+
 /// Has a new file's or folder's name outlast a loss of power.
 pub(super) fn sync_name(path: &Path) -> std::io::Result<()> {
     File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()
 }
 
+fn bundle_name(hash: &str) -> PathBuf {
+    format!("bundle-{hash:.12}").into()
+}
+
 impl Session {
     /// A new folder under `parent`, named by the local time.
     pub fn dated(parent: &Path) -> Result<Self> {
-        let name = jiff::Zoned::now().strftime("%Y-%m-%d_%H-%M-%S");
+        let name = jiff::ZonedDateTime::now().strftime("%Y-%m-%d_%H-%M-%S");
         Ok(Self {
             shelf: std::path::absolute(parent)?,
             ..Self::open(&parent.join(format!("{name}_{}", std::process::id())))?
@@ -77,6 +119,13 @@ impl Session {
         &self.shelf
     }
 
+    pub fn episodes(&self) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        find_episodes(&self.folder, 0, &mut found)?;
+        found.sort();
+        Ok(found)
+    }
+
     /// The file for this process's nth episode, from 1.
     pub fn episode_path(&self, episode: u64) -> PathBuf {
         self.folder
@@ -86,11 +135,21 @@ impl Session {
     /// Where replay will find the bundle. A built-in one is copied into the session, because a
     /// later Tactus may ship other weights under its name.
     pub fn keep_bundle(&self, bundle: &Bundle) -> Result<PathBuf> {
-        if let Some(folder) = bundle.folder() {
-            return Ok(folder.canonicalize()?);
+        match bundle.folder() {
+            Some(folder) => Ok(folder.canonicalize()?),
+            None => self.copy_bundle(bundle),
         }
+    }
 
-        let name = PathBuf::from(format!("bundle-{}", &bundle.hash[..12]));
+    /// Has this session keep the bundle with this hash too, if the other has a copy.
+    pub fn share_bundle(&self, other: &Self, hash: &str) -> Result<()> {
+        let kept = Bundle::open(&other.folder.join(bundle_name(hash)));
+        kept.iter()
+            .try_for_each(|bundle| self.copy_bundle(bundle).map(drop))
+    }
+
+    fn copy_bundle(&self, bundle: &Bundle) -> Result<PathBuf> {
+        let name = bundle_name(&bundle.hash);
         let copy = self.folder.join(&name);
         if !Bundle::open(&copy).is_ok_and(|kept| kept.hash == bundle.hash) {
             let context = || format!("cannot write to {}", copy.display());

@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde_json::json;
 use tactus_drivers::clock::{self, Stamp};
 
-use super::{
-    CONSOLIDATION_EVENT, HEADER_RECORD, Header, JSON_KEY, OUTCOME_RECORD, TickRecord, topic,
-};
+use super::digest::Digest;
+use super::{BOOKMARK, CONSOLIDATION_EVENT, HEADER_RECORD, JSON_KEY, OUTCOME_RECORD, STILLS};
+use super::{Header, TickRecord, topic};
 use crate::messages::Outcome;
 use crate::messages::ros::{self, JointState, JointTrajectory, Message};
 
@@ -25,6 +25,7 @@ pub struct Writer {
     out: Output,
     header: Header,
     joint_names: Vec<String>,
+    digest: Digest,
     next_tick: u32,
     /// By the episode's time, and by the clock: in lock-step either may be the faster.
     flushed_at: [Stamp; 2],
@@ -66,6 +67,31 @@ impl Output {
         self.message(topic::EVENTS, &ros::Text { data })
     }
 
+    fn attach(&mut self, name: &str, media_type: &str, data: &[u8]) -> Result<()> {
+        Ok(self.mcap.attach(&mcap::Attachment {
+            log_time: self.instant.0 as u64,
+            create_time: self.instant.0 as u64,
+            name: name.into(),
+            media_type: media_type.into(),
+            data: data.into(),
+        })?)
+    }
+
+    /// Whoever starts to read here has not seen the channels.
+    fn bookmark(&mut self, bookmark: &serde_json::Value) -> Result<()> {
+        let channels: BTreeMap<_, _> = self
+            .channels
+            .iter()
+            .map(|(topic, id)| (id, topic))
+            .collect();
+        let json = json!({"channels": channels, "bookmark": bookmark}).to_string();
+        self.attach(
+            &BOOKMARK.join(&self.tick.to_string()),
+            "application/json",
+            json.as_bytes(),
+        )
+    }
+
     fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
         self.mcap.write_metadata(&Metadata {
             name: name.into(),
@@ -104,6 +130,7 @@ impl Writer {
             file,
             out,
             joint_names: header.joint_names(),
+            digest: Digest::new(&header),
             header,
             next_tick: 0,
             flushed_at: [Stamp::default(), clock::now()],
@@ -118,6 +145,7 @@ impl Writer {
             times,
             command_dropped,
         } = record;
+        self.digest.add(&self.header, &observation);
         let (instant, joints) = (observation.instant, observation.joints);
         let stamped = ros::Header::new(instant, "");
 
@@ -125,6 +153,25 @@ impl Writer {
         self.declare_gap(tick)?;
         self.next_tick = tick + 1;
         let (out, actions) = (&mut self.out, &self.header.action_names);
+        if let Some(bookmark) = &response.bookmark {
+            out.bookmark(bookmark)?;
+        }
+
+        let skeleton = &self.digest.skeleton;
+        if !skeleton.is_empty() {
+            if tick == 0 {
+                out.message(
+                    topic::DESCRIPTION,
+                    &ros::Text {
+                        data: skeleton.urdf(),
+                    },
+                )?;
+            }
+            out.message(
+                topic::TRANSFORMS,
+                &skeleton.transforms(instant, &joints.measured),
+            )?;
+        }
 
         let reused_frames = observation
             .pictures
@@ -206,7 +253,9 @@ impl Writer {
         out.message(topic::TICK, &closing)?;
 
         let now = [instant, clock::now()];
-        if (now.iter().zip(self.flushed_at)).any(|(now, at)| now.since(at) >= FLUSH_EVERY_S) {
+        let due = (now.iter().zip(self.flushed_at)).any(|(now, at)| now.since(at) >= FLUSH_EVERY_S);
+        // A snapshot gets a chunk of its own, so that a seek unpacks little else.
+        if due || response.bookmark.is_some() {
             self.flushed_at = now;
             out.mcap.flush()?;
         }
@@ -222,7 +271,14 @@ impl Writer {
         self.declare_gap(outcome.ticks)?;
         let end = json!({"event": "end", "reason": outcome.reason, "fault": outcome.fault});
         self.out.event(&end)?;
-        self.out.metadata(OUTCOME_RECORD, outcome)?;
+        if let Some(stills) = self.digest.stills() {
+            self.out.attach(STILLS, "image/jpeg", &stills)?;
+        }
+        let outcome = Outcome {
+            sparc: self.digest.sparc(),
+            ..outcome.clone()
+        };
+        self.out.metadata(OUTCOME_RECORD, &outcome)?;
         self.out.mcap.finish()?;
         Ok(self.file.sync_all()?)
     }

@@ -40,6 +40,21 @@ pub struct Joint {
     pub tolerances: Option<Tolerances>,
 }
 
+pub fn arms_of(config: &Config) -> Checked<Vec<RigArm>> {
+    let top = Section::top(config);
+    top.require(!config.arms.is_empty(), "arms", "needs at least one arm")?;
+    let check = |(name, arm): (&String, _)| {
+        top.require_name("arms", name)?;
+        RigArm::new(
+            &top.table("arms").table(name),
+            name,
+            arm,
+            config.safety.speed_scale,
+        )
+    };
+    config.arms.iter().map(check).collect()
+}
+
 impl Rig {
     pub fn new(config: Config) -> Checked<Self> {
         let top = Section::top(&config);
@@ -66,17 +81,7 @@ impl Rig {
             "must be from 0.01 to 1",
         )?;
 
-        top.require(!config.arms.is_empty(), "arms", "needs at least one arm")?;
-        let mut arms = Vec::new();
-        for (name, arm) in &config.arms {
-            top.require_name("arms", name)?;
-            arms.push(RigArm::new(
-                &top.table("arms").table(name),
-                name,
-                arm,
-                speed_scale,
-            )?);
-        }
+        let arms = arms_of(&config)?;
         placement::check_apart(&top.table("arms"), &config.arms)?;
 
         let mut cameras = BTreeMap::new();

@@ -218,7 +218,7 @@ pub fn evaluate(
             plan: plan_time,
         };
 
-        stepper.act_at_once(&mut policy.planner, &mut ticked);
+        stepper.act_at_once(&mut ticked, |job| job.run(&mut policy.planner));
         let health = ticked.next.and_then(|job| {
             chunk = job.map(|job| job.run(&mut policy.planner)).transpose()?;
             Ok(())

@@ -1,23 +1,23 @@
 //! The replay runner: recomputes a recorded episode from its inputs, and compares.
-//!
-//! It has no arm and no Zenoh session, so it cannot move anything.
 
-use std::path::Path;
+use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, ensure};
-use mcap::McapError;
+use anyhow::Result;
 use serde::Serialize;
-use tactus_models::{
-    Backend, Bundle, FEATURE_TOLERANCE, Manifest, Policy, Runtime, Threads, largest_difference,
-};
+use tactus_models::{Manifest, Policy, Runtime, Timing};
 
-use super::stepper::{PlanJob, Stepper};
-use crate::control::{Action, End};
+use super::comparison::{Tolerance, compare};
+use super::recompute::{Plans, Recompute, policy_of};
+use crate::control::End;
+use crate::control::budget::Pacing;
+use crate::control::episode::Episode;
 use crate::messages::Outcome;
-use crate::recording::{Platform, Reader, RecordedTick, Response};
+use crate::recording::{Flaw, Playback, TickRecord};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Replay {
+    /// The first tick that was recomputed. Memory before it came from a snapshot.
+    pub first_tick: u32,
     /// Ticks that were recomputed.
     pub ticks: u32,
     pub first_divergence: Option<u32>,
@@ -25,199 +25,128 @@ pub struct Replay {
     pub difference: Option<String>,
     /// The widest for any joint. It is 0 on the platform that made the recording, unless that is a GPU.
     pub tolerance: f64,
-    /// Why the recording could not be followed to the episode's end.
+    /// Why the recording could not be followed as far as was asked.
     pub incomplete: Option<String>,
     /// The file is not merely cut short, as by a kill: it has a gap or is corrupt.
     pub damaged: bool,
     pub outcome: Option<Outcome>,
+    /// The last tick that was recomputed, as it was recorded.
+    #[serde(skip)]
+    pub last: Option<TickRecord>,
+    /// Memory has taken a step, so the observer has features.
+    #[serde(skip)]
+    pub observed: bool,
 }
 
-struct Recompute {
-    policy: Policy,
-    stepper: Stepper,
-    job: Option<PlanJob>,
-}
-
-impl Recompute {
-    /// Of the recorded outputs, this reads only whether a plan arrived, and which way a near-tie
-    /// in a merge went.
-    fn tick(&mut self, recorded: &RecordedTick) -> Result<Response, End> {
-        let job = self.job.take_if(|_| recorded.response.arrived.is_some());
-        let arrived = job
-            .map(|job| job.run(&mut self.policy.planner))
-            .transpose()?;
-
-        let observer = &mut self.policy.observer;
-        for event in &recorded.response.consolidations {
-            if let Some(merge) = event.merged {
-                observer.prefer_merge(&event.memory, merge.place);
-            }
-        }
-        let mut ticked = self
-            .stepper
-            .tick(observer, &recorded.observation, arrived, |_| ());
-        self.stepper
-            .act_at_once(&mut self.policy.planner, &mut ticked);
-        // A fault leaves the response unfinished, just as it did in the recording.
-        self.job = ticked.next.unwrap_or_default().or(self.job.take());
-        Ok(ticked.response)
-    }
-}
-
-/// The differences that rounding explains.
-pub struct Tolerance {
-    features: f64,
-    /// For each joint of an action.
-    actions: Vec<f64>,
-}
-
-impl Tolerance {
-    pub fn new(manifest: &Manifest, exact: bool) -> Self {
-        let alike = |tolerance: f32| vec![tolerance.into(); manifest.action.names.len()];
-        Self {
-            features: if exact {
-                0.0
-            } else {
-                manifest.feature_tolerance().into()
-            },
-            actions: match &manifest.reduction {
-                _ if exact => alike(0.0),
-                None => alike(FEATURE_TOLERANCE),
-                // Each of the two runs may lie its bound away from f32.
-                Some(reduction) => reduction.bound.iter().map(|bound| 2.0 * bound).collect(),
-            },
+impl Replay {
+    /// Why it fails as a test, if it does.
+    pub fn failure(&self) -> Option<String> {
+        match self.first_divergence.zip(self.difference.as_ref()) {
+            Some((tick, difference)) => Some(format!(
+                "tick {tick} is the first that differs: {difference}"
+            )),
+            None => self
+                .incomplete
+                .clone()
+                .filter(|_| self.damaged || self.ticks == 0),
         }
     }
-
-    /// The difference in the first joint that is beyond its tolerance.
-    fn exceeded(&self, ours: &[Action], recorded: &[Action]) -> Option<f64> {
-        self.actions
-            .iter()
-            .enumerate()
-            .find_map(|(joint, tolerance)| {
-                let [ours, recorded] = [ours, recorded].map(|actions| -> Vec<_> {
-                    actions
-                        .iter()
-                        .filter_map(|action| action.get(joint).copied())
-                        .collect()
-                });
-                Some(largest_difference(&ours, &recorded)).filter(|gap| gap > tolerance)
-            })
-    }
 }
 
-/// The back end that ran an episode, if a policy ran and this release knows it.
-pub fn recorded_backend(file: &Path) -> Result<Option<Backend>> {
-    let policy = Reader::open(file)?.header.policy;
-    Ok(policy.and_then(|policy| policy.platform.backend.parse().ok()))
-}
-
-/// What differs between two responses, by more than rounding explains.
-pub fn compare(ours: &Response, recorded: &Response, tolerance: &Tolerance) -> Option<String> {
-    let chunk = |response: &Response| {
-        (response.arrived.as_ref()).map_or(Vec::new(), |chunk| chunk.actions.clone())
-    };
-    let memory = |response: &Response| response.memory.clone().unwrap_or_default();
-    let banks = |response: &Response| -> Vec<_> {
-        (response.consolidations.iter().cloned())
-            .map(|event| [event.long, event.short, event.summarised, event.dropped])
-            .collect()
-    };
-    if banks(ours) != banks(recorded) {
-        return Some("the consolidations cover other ticks".into());
-    }
-
-    let values = |ours: &[f32], recorded: &[f32]| {
-        Some(largest_difference(ours, recorded)).filter(|gap| *gap > tolerance.features)
-    };
-    [
-        ("the features", values(&ours.features, &recorded.features)),
-        (
-            "the memory's values",
-            values(&memory(ours), &memory(recorded)),
-        ),
-        (
-            "the actions of the plan that arrived",
-            tolerance.exceeded(&chunk(ours), &chunk(recorded)),
-        ),
-        (
-            "the joint commands",
-            tolerance.exceeded(&ours.sent, &recorded.sent),
-        ),
-    ]
-    .into_iter()
-    .find_map(|(what, difference)| Some(format!("{what} differ by {:.2e}", difference?)))
-}
-
-pub fn replay(runtime: &Runtime, file: &Path, bundle: Option<&Path>) -> Result<Replay> {
-    let mut reader = Reader::open(file)?;
-    let header = reader.header.clone();
-    let recorded = (header.policy.as_ref())
-        .context("this is a demonstration: no policy ran, so there is nothing to recompute")?;
-
-    let wanted = format!(
-        "the episode ran `{}` with hash {}",
-        recorded.name, recorded.hash
-    );
-    let beside = file.parent().unwrap_or(file).join(&recorded.bundle);
-    let bundle = Bundle::open(bundle.unwrap_or(&beside))
-        .with_context(|| format!("{wanted}; give its folder with --bundle"))?;
-    ensure!(
-        bundle.hash == recorded.hash,
-        "{wanted}, but this bundle has hash {}; give the right one with --bundle",
-        bundle.hash
-    );
-
-    let mut policy = crate::verified::load(runtime, &bundle, Threads::default())?;
-    let mut recompute = Recompute {
-        stepper: Stepper::begin(&mut policy.observer, &bundle.manifest, &header)?,
-        policy,
-        job: None,
-    };
-
-    // A GPU's libraries choose their algorithms as they load.
-    let exact = recorded.platform == Platform::current(runtime) && !runtime.backend().is_gpu();
-    let tolerance = Tolerance::new(&bundle.manifest, exact);
+/// `differs` runs one tick, and says what is not as it was recorded.
+fn check(
+    playback: &mut Playback,
+    ticks: &RangeInclusive<u32>,
+    mut differs: impl FnMut(&TickRecord) -> Result<Option<String>, End>,
+) -> Result<Replay> {
     let mut report = Replay {
-        ticks: 0,
-        first_divergence: None,
-        difference: None,
-        tolerance: tolerance.actions.iter().copied().fold(0.0, f64::max),
-        incomplete: None,
-        damaged: false,
-        outcome: None,
+        first_tick: playback.ticks(),
+        ..Replay::default()
     };
-
-    let cut_short = |tick| format!("the file is cut short before tick {tick}");
-    report.incomplete = loop {
-        let next = report.ticks;
-        let tick = match (reader.next_tick(), &reader.outcome) {
-            (Ok(Some(tick)), _) if tick.tick == next => tick,
-            (Ok(None), Some(outcome)) if outcome.ticks == next => break None,
-            (Ok(None), None) => break Some(cut_short(next)),
-            (Err(error), _) if matches!(error.downcast_ref(), Some(McapError::UnexpectedEof)) => {
-                break Some(cut_short(next));
-            }
-            (other, _) => {
-                report.damaged = true;
-                break Some(match other {
-                    Ok(_) => format!("tick {next} is missing, and memory cannot cross a gap"),
-                    Err(error) => format!("the file is corrupt at tick {next}: {error}"),
-                });
-            }
-        };
-
+    while report.difference.is_none()
+        && playback.ticks() <= *ticks.end()
+        && let Some(tick) = playback.next()
+    {
         report.ticks += 1;
-        report.difference = match recompute.tick(&tick) {
-            Ok(ours) => compare(&ours, &tick.response, &tolerance),
-            Err(end) => Some(format!("the episode would have ended: {}", end.reason())),
-        };
-        if report.difference.is_some() {
-            report.first_divergence = Some(tick.tick);
-            break None;
-        }
-    };
+        report.observed |= !tick.response.features.is_empty();
+        report.difference = differs(&tick)
+            .unwrap_or_else(|end| Some(format!("the episode would have ended: {}", end.reason())));
+        report.first_divergence = report.difference.as_ref().map(|_| tick.tick);
+        report.last = Some(tick);
+    }
 
-    report.outcome = reader.outcome;
+    report.incomplete = playback.flaw().map(Flaw::to_string);
+    report.damaged = playback.flaw().is_some_and(Flaw::is_damage);
+    report.outcome = playback.outcome().cloned();
+
+    if *ticks.start() > 0 && report.difference.is_none() {
+        playback.check_reached(ticks.start().saturating_add(1))?;
+    }
     Ok(report)
+}
+
+/// Recomputes at least these ticks, and leaves the policy as it was after the last.
+pub fn replay(
+    playback: &mut Playback,
+    (runtime, manifest, policy): (&Runtime, &Manifest, &mut Policy),
+    ticks: &RangeInclusive<u32>,
+) -> Result<Replay> {
+    let header = playback.header();
+    let tolerance = Tolerance::between(&policy_of(header)?.platform, runtime, manifest);
+    let mut recompute = Recompute::begin(policy, manifest, header, Plans::Recomputed)?;
+    // Early enough that the plan behind the first tick's action is computed too.
+    if let Some(before) = ticks.start().checked_sub(manifest.timing.horizon) {
+        recompute.seek(playback, before)?;
+    }
+
+    let report = check(playback, ticks, |tick| {
+        recompute.follow_merges(&tick.response);
+        Ok(compare(&recompute.tick(tick)?, &tick.response, &tolerance))
+    })?;
+    Ok(Replay {
+        tolerance: tolerance.widest(),
+        ..report
+    })
+}
+
+/// Gives the control core the recorded chunks, and compares what it does with them.
+pub fn replay_control(
+    playback: &mut Playback,
+    timing: Timing,
+    ticks: &RangeInclusive<u32>,
+) -> Result<Replay> {
+    let header = playback.header();
+    let pacing = policy_of(header)?.pacing;
+    let mut episode = Episode::new(header.episode, timing, pacing);
+
+    check(playback, ticks, |tick| {
+        let (recorded, at_once) = (&tick.response, pacing == Pacing::AT_ONCE);
+        let chunk = recorded.arrived.as_ref();
+        let mut expected = chunk.is_none_or(|chunk| at_once || episode.deliver(chunk));
+        // On the tick of a fault, the response is unfinished.
+        let mut step = episode.step().unwrap_or_default();
+        if let Some(chunk) = chunk.filter(|_| at_once) {
+            expected = step.plan && chunk.tick == tick.tick;
+            step.actions = episode.adopt_at_once(chunk).unwrap_or_default();
+        }
+
+        let differences = [
+            (!expected, "a chunk arrived that no plan had asked for"),
+            (
+                step.actions != recorded.sent,
+                "the joint commands are not those of the recorded chunks",
+            ),
+            (
+                step.plan_late_by != recorded.plan_late_by,
+                "the plan is late by another number of ticks",
+            ),
+            (
+                !step.observe && !recorded.features.is_empty(),
+                "memory took a step that was not due",
+            ),
+        ];
+        Ok(differences
+            .into_iter()
+            .find_map(|(differs, what)| differs.then(|| what.into())))
+    })
 }

@@ -81,7 +81,8 @@ impl Served {
         let began = Instant::now();
         let mut ticked = (self.stepper).tick(&mut policy.observer, &observation, None, |_| ());
         let tick_time = began.elapsed().as_secs_f64();
-        self.stepper.act_at_once(&mut policy.planner, &mut ticked);
+        self.stepper
+            .act_at_once(&mut ticked, |job| job.run(&mut policy.planner));
 
         self.over = ticked.next.err();
         let action = ticked.response.proposed.clone();

@@ -1,7 +1,9 @@
 //! One tick of a policy's episode. Every runner runs this and nothing else.
 
 use anyhow::{Context, Result};
-use tactus_models::{Bundle, Manifest, Observer, PlanInput, Planner, Runtime, noise};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tactus_models::{Bundle, Ledger, Manifest, Observer, PlanInput, Planner, Runtime, noise};
 
 use crate::control::budget::{Cadence, Pacing};
 use crate::control::episode::{Chunk, Episode};
@@ -27,6 +29,11 @@ pub struct PlanJob {
 }
 
 impl PlanJob {
+    /// The same plan, from what the observer now remembers.
+    pub fn refresh(&mut self, observer: &Observer) {
+        self.input.refresh(observer);
+    }
+
     pub fn run(&self, planner: &mut Planner) -> Result<Chunk, End> {
         let noise = noise(self.seed, self.step, planner.noise_len());
         let actions = match &self.origin {
@@ -72,8 +79,24 @@ pub struct Ticked {
     pub next: Result<Option<PlanJob>, End>,
 }
 
-pub struct Stepper {
+/// What a replay needs, beside a snapshot of memory, to go on from the tick after it.
+#[derive(Clone, Serialize, Deserialize)]
+struct Progress {
     episode: Episode,
+    /// What the last tick asked for, which is due at this tick's instant.
+    last_action: Option<Action>,
+    /// By place in an action.
+    shortfalls: Vec<(usize, Shortfall)>,
+}
+
+#[derive(Deserialize)]
+pub struct Bookmark {
+    control: Progress,
+    memory: Ledger,
+}
+
+pub struct Stepper {
+    progress: Progress,
     id: u64,
     seed: u64,
     memory: bool,
@@ -87,10 +110,6 @@ pub struct Stepper {
     period: f64,
     /// The next plan, while the one before it is still in flight.
     due: Option<PlanJob>,
-    /// What the last tick asked for, which is due at this tick's instant.
-    last_action: Option<Action>,
-    /// By place in an action.
-    shortfalls: Vec<(usize, Shortfall)>,
 }
 
 impl Stepper {
@@ -123,9 +142,11 @@ impl Stepper {
         Ok(Self {
             period: header.period(),
             due: None,
-            last_action: None,
-            shortfalls: shortfalls.collect(),
-            episode: Episode::new(header.episode, manifest.timing, policy.pacing),
+            progress: Progress {
+                episode: Episode::new(header.episode, manifest.timing, policy.pacing),
+                last_action: None,
+                shortfalls: shortfalls.collect(),
+            },
             id: header.episode,
             seed: header.seed,
             memory: policy.memory,
@@ -135,6 +156,20 @@ impl Stepper {
                 .transpose()?,
             at_once: policy.pacing == Pacing::AT_ONCE,
         })
+    }
+
+    /// Goes on to just after a snapshot. Every earlier one must have been given, in order.
+    pub fn resume(
+        &mut self,
+        observer: &mut Observer,
+        snapshot: &[f32],
+        bookmark: Bookmark,
+    ) -> Result<()> {
+        if self.memory {
+            observer.restore(snapshot, &bookmark.memory)?;
+        }
+        self.progress = bookmark.control;
+        Ok(())
     }
 
     /// Runs the next tick. `send` gets its actions before the model runs: they come from an
@@ -147,27 +182,41 @@ impl Stepper {
         send: impl FnOnce(&[Action]),
     ) -> Ticked {
         let mut response = Response {
-            arrived: arrived.filter(|chunk| self.episode.deliver(chunk)),
+            arrived: arrived.filter(|chunk| self.progress.episode.deliver(chunk)),
             ..Response::default()
         };
         let next = self.respond(observer, observation, &mut response, send);
+        if response.memory.is_some() {
+            response.bookmark =
+                Some(json!({"control": self.progress, "memory": observer.ledger()}));
+        }
         Ticked { response, next }
     }
 
     /// With no delay, runs the plan that a tick has asked for, and has that same tick follow it.
     /// With any other, it does nothing.
-    pub fn act_at_once(&mut self, planner: &mut Planner, ticked: &mut Ticked) {
+    pub fn act_at_once(
+        &mut self,
+        ticked: &mut Ticked,
+        plan: impl FnOnce(PlanJob) -> Result<Chunk, End>,
+    ) {
         let due = ticked.next.as_mut().ok().filter(|_| self.at_once);
         let Some(job) = due.and_then(Option::take) else {
             return;
         };
 
         let response = &mut ticked.response;
-        let actions = (job.run(planner))
-            .and_then(|chunk| self.episode.adopt_at_once(response.arrived.insert(chunk)));
+        let actions = plan(job).and_then(|chunk| {
+            self.progress
+                .episode
+                .adopt_at_once(response.arrived.insert(chunk))
+        });
         response.sent = actions.clone().unwrap_or_default();
         response.proposed = response.sent.first().cloned();
-        self.last_action.clone_from(&response.proposed);
+        self.progress.last_action.clone_from(&response.proposed);
+        if let Some(bookmark) = &mut response.bookmark {
+            bookmark["control"] = json!(self.progress);
+        }
         ticked.next = actions.map(|_| None);
     }
 
@@ -178,8 +227,8 @@ impl Stepper {
         response: &mut Response,
         send: impl FnOnce(&[Action]),
     ) -> Result<Option<PlanJob>, End> {
-        let tick = self.episode.tick();
-        let step = self.episode.step()?;
+        let tick = self.progress.episode.tick();
+        let step = self.progress.episode.step()?;
         if !step.actions.is_empty() {
             send(&step.actions);
         }
@@ -187,7 +236,7 @@ impl Stepper {
         response.sent = step.actions;
         response.plan_late_by = step.plan_late_by;
         response.waited = step.holding;
-        let was_due = std::mem::replace(&mut self.last_action, response.proposed.clone());
+        let was_due = std::mem::replace(&mut self.progress.last_action, response.proposed.clone());
         let Some(number) = step.number else {
             return Ok(None);
         };
@@ -227,7 +276,7 @@ impl Stepper {
         if step.plan
             && let (Some(action), Some(order)) = (was_due, &self.action_order)
         {
-            for (place, shortfall) in &mut self.shortfalls {
+            for (place, shortfall) in &mut self.progress.shortfalls {
                 let gap = action[*place] - joints.commanded[order[*place]];
                 shortfall.add(gap, f64::from(tick) * self.period)?;
             }

@@ -3,7 +3,7 @@
 use sd_notify::NotifyState;
 
 fn notify(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(false, states) {
+    if let Err(error) = sd_notify::notify(states) {
         tracing::warn!("cannot notify systemd: {error}");
     }
 }
@@ -23,8 +23,7 @@ pub fn show(status: &str) {
 
 /// The seconds after which systemd kills a daemon that has not fed its watchdog.
 pub fn watchdog_s() -> Option<f64> {
-    let mut microseconds = 0;
-    sd_notify::watchdog_enabled(false, &mut microseconds).then_some(microseconds as f64 / 1e6)
+    sd_notify::watchdog_enabled().map(|timeout| timeout.as_secs_f64())
 }
 
 pub fn feed_watchdog() {

@@ -60,7 +60,6 @@ impl Script {
 
     /// True once for each part, in their order from 0. The caller then writes that part.
     pub fn begins(&mut self, part: u32) -> bool {
-        // Adding the comparison's result instead is miscompiled by Rust 1.95 (rust#158206).
         if part != self.parts {
             return false;
         }

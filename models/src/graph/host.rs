@@ -57,6 +57,21 @@ impl Host {
         }
     }
 
+    /// Replaces what a kept input holds from its value `first` on. The graph must have run.
+    pub fn store(&mut self, input: usize, kept: Kept, first: usize, values: &[f32]) -> Result<()> {
+        match kept {
+            Kept::Carry { output } => {
+                let (_, held) = self.latest[output].try_extract_tensor_mut()?;
+                held.copy_from_slice(values);
+            }
+            Kept::Cache { .. } => {
+                self.caches[input].truncate(first);
+                self.caches[input].extend_from_slice(values);
+            }
+        }
+        Ok(())
+    }
+
     pub fn run<'a>(
         &mut self,
         session: &mut Session,

@@ -5,6 +5,7 @@ mod port;
 mod staged;
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use ort::session::Session;
 use ort::value::{Outlet, TensorElementType};
@@ -38,6 +39,8 @@ pub(crate) struct Graph {
     shared: Vec<Cell<bool>>,
     runs: usize,
     zeros: Vec<f32>,
+    /// Outputs of an earlier run, which stand in for the last one's.
+    recalled: Option<Arc<[Vec<f32>]>>,
     buffers: Buffers,
     session: Session,
 }
@@ -77,6 +80,7 @@ impl Graph {
             shared: vec![Cell::new(false); outputs.len()],
             runs: 0,
             zeros: vec![0.0; outputs.iter().map(Port::len).max().unwrap_or(0)],
+            recalled: None,
             inputs,
             outputs,
             buffers,
@@ -168,8 +172,39 @@ impl Graph {
         }
     }
 
+    /// Sets a carry, or adds rows to a cache. Call `skip` once every kept input has its values.
+    pub fn restore(&mut self, input: usize, values: &[f32]) -> Result<()> {
+        let kept = self.kept[input].expect("only kept inputs are restored");
+        let first = match kept {
+            Kept::Carry { .. } => 0,
+            Kept::Cache { .. } => self.runs * self.inputs[input].len(),
+        };
+        match &mut self.buffers {
+            Buffers::Host(host) => host.store(input, kept, first, values),
+            Buffers::Staged(staged) => staged.store(input, first, values),
+        }
+    }
+
+    /// Counts runs whose results were restored.
+    pub fn skip(&mut self, runs: usize) {
+        self.runs += runs;
+    }
+
+    pub fn copy_outputs(&self) -> Arc<[Vec<f32>]> {
+        let outputs = (0..self.outputs.len()).map(|index| self.output(index).to_vec());
+        outputs.collect()
+    }
+
+    /// Until the next run, the graph has these outputs, from `copy_outputs`.
+    pub fn recall(&mut self, outputs: Arc<[Vec<f32>]>) {
+        self.recalled = Some(outputs);
+    }
+
     /// An output of the last run; zeros before the first run and after `forget`.
     pub fn output(&self, index: usize) -> &[f32] {
+        if let Some(outputs) = &self.recalled {
+            return &outputs[index];
+        }
         match &self.buffers {
             _ if self.runs == 0 => &self.zeros[..self.outputs[index].len()],
             Buffers::Host(host) => host.output(index),
@@ -183,6 +218,7 @@ impl Graph {
 
     /// Runs the graph on `feed(i)` for each input `i` that is not kept.
     pub fn run<'a>(&mut self, feed: impl Fn(usize) -> Feed<'a>) -> Result<()> {
+        self.recalled = None;
         let layout = Layout {
             inputs: &self.inputs,
             outputs: &self.outputs,

@@ -120,6 +120,14 @@ impl Staged {
         Ok(values)
     }
 
+    pub fn store(&self, input: usize, first: usize, values: &[f32]) -> Result<()> {
+        let region = Region::of(&self.inputs[input]).floats(first..first + values.len());
+        // SAFETY: the region is as long as `values`, which outlives the copy.
+        self.copying(|| unsafe {
+            (self.transfer).copy(region.pointer(), values.as_ptr().cast(), region.bytes)
+        })
+    }
+
     pub fn run<'a>(
         &mut self,
         session: &mut Session,

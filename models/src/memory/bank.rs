@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// The first and last tick that a token covers.
 pub type Span = [u32; 2];
@@ -31,6 +31,14 @@ pub struct Merge {
     /// Another pair was more similar, by less than rounding can tell.
     #[serde(skip)]
     pub near_tie: bool,
+}
+
+/// The ticks that each token of a bank or a window covers, oldest first.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub memory: String,
+    pub long: Vec<Span>,
+    pub short: Vec<Span>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +99,31 @@ impl Bank {
         self.long = 0;
     }
 
+    pub fn coverage(&self) -> Coverage {
+        Coverage {
+            memory: self.name.clone(),
+            long: self.spans[..self.long].to_vec(),
+            short: self.spans[self.long..].to_vec(),
+        }
+    }
+
+    /// `tokens` must be as long as the bank's own.
+    pub fn restore(&mut self, tokens: &[f32], coverage: &[Coverage]) -> Result<()> {
+        let Capacity { short, long, .. } = self.capacity;
+        let own = (coverage.iter())
+            .find(|own| {
+                own.memory == self.name && own.long.len() <= long && own.short.len() <= short
+            })
+            .ok_or_else(|| Error::Input(format!("the snapshot does not fit `{}`", self.name)))?;
+
+        self.clear();
+        self.tokens.copy_from_slice(tokens);
+        self.spans.extend(own.long.iter().chain(&own.short));
+        self.mask[..self.spans.len()].fill(1.0);
+        self.long = own.long.len();
+        Ok(())
+    }
+
     /// Takes a token as a window does: the first one fills every place.
     pub fn slide(&mut self, token: &[f32], tick: u32) {
         if !self.spans.is_empty() {
@@ -131,11 +164,18 @@ impl Bank {
             self.put(self.spans.len(), token, [tick, tick]);
         }
 
-        Ok((event != Consolidation::default()).then(|| Consolidation {
-            memory: self.name.clone(),
-            long: self.spans[..self.long].to_vec(),
-            short: self.spans[self.long..].to_vec(),
-            ..event
+        Ok((event != Consolidation::default()).then(|| {
+            let Coverage {
+                memory,
+                long,
+                short,
+            } = self.coverage();
+            Consolidation {
+                memory,
+                long,
+                short,
+                ..event
+            }
         }))
     }
 

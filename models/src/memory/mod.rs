@@ -5,13 +5,13 @@ mod spec;
 mod store;
 
 pub(crate) use bank::{Bank, Preference};
-pub use bank::{Consolidation, Merge};
+pub use bank::{Consolidation, Coverage, Merge};
 pub(crate) use spec::MemorySpec;
 
 use self::store::Store;
 use crate::graph::{Feed, Graph, Port};
 use crate::wiring::Link;
-use crate::{Manifest, Result};
+use crate::{Error, Manifest, Result, Tensor};
 
 /// `instruct` and `encode`.
 pub(crate) type Before<'a> = [Option<&'a Graph>; 2];
@@ -114,12 +114,49 @@ impl Memory {
         })
     }
 
-    /// All state in the order of the inputs, but of a cache only the rows from `since_step` on.
-    pub fn snapshot(&self, since_step: usize) -> Result<Vec<f32>> {
-        let parts = self.sources.iter().filter_map(|source| match *source {
-            Source::Store(store) => Some(self.stores[store].values(&self.graph, since_step)),
+    pub fn coverage(&self) -> Vec<Coverage> {
+        let banks = self.stores.iter().filter_map(Store::bank);
+        banks.map(Bank::coverage).collect()
+    }
+
+    /// Each input that is a store, and that store's place.
+    fn held(&self) -> impl Iterator<Item = (&Port, usize)> {
+        (self.graph.inputs.iter().zip(&self.sources)).filter_map(|(port, source)| match *source {
+            Source::Store(store) => Some((port, store)),
             _ => None,
-        });
-        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+        })
+    }
+
+    /// All state in the order of the inputs, but of a cache only the rows from `since_step` on.
+    pub fn tensors(&self, since_step: usize) -> Result<Vec<Tensor>> {
+        let tensor = |(port, store): (&Port, usize)| {
+            Ok(Tensor::new(
+                port,
+                self.stores[store].values(&self.graph, since_step)?,
+            ))
+        };
+        self.held().map(tensor).collect()
+    }
+
+    /// Goes `steps` on, by the values of `tensors` that were taken then.
+    pub fn restore(&mut self, mut values: &[f32], steps: usize, banks: &[Coverage]) -> Result<()> {
+        let lengths: Vec<_> = (self.held())
+            .map(|(port, store)| (store, port.len() * if port.grows() { steps } else { 1 }))
+            .collect();
+        if values.len() != lengths.iter().map(|(_, length)| length).sum::<usize>() {
+            return Err(Error::Input("the snapshot does not fit this memory".into()));
+        }
+
+        for (store, length) in lengths {
+            let own = values.split_off(..length).expect("the lengths add up");
+            match &mut self.stores[store] {
+                Store::Kept(input, _) => self.graph.restore(*input, own)?,
+                Store::Window { bank, .. } | Store::Bank { bank, .. } => {
+                    bank.restore(own, banks)?
+                }
+            }
+        }
+        self.graph.skip(steps);
+        Ok(())
     }
 }

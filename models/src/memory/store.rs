@@ -161,6 +161,13 @@ impl Store {
         }
     }
 
+    pub fn bank(&self) -> Option<&Bank> {
+        match self {
+            Self::Kept(..) => None,
+            Self::Window { bank, .. } | Self::Bank { bank, .. } => Some(bank),
+        }
+    }
+
     pub fn clear(&mut self) {
         match self {
             Self::Kept(..) => {}

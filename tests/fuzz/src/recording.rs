@@ -10,9 +10,10 @@ use tactus::control::budget::Pacing;
 use tactus::control::episode::{Chunk, Episode};
 use tactus::messages::Outcome;
 use tactus::recording::{
-    Header, Observation, Picture, Platform, PolicyHeader, Reader, Response, TickRecord, Writer,
+    Header, Observation, Picture, Platform, Playback, PolicyHeader, Reader, Response, Synopsis,
+    TickRecord, Writer,
 };
-use tactus::runners::replay::{Tolerance, compare};
+use tactus::runners::comparison::{Tolerance, compare};
 use tactus_drivers::clock::Stamp;
 use tactus_models::{Bundle, Consolidation, Manifest};
 
@@ -44,6 +45,7 @@ fn header() -> Header {
         },
         memory: true,
         raw_actions: false,
+        timing: None,
         platform: Platform {
             tactus: "0".into(),
             backend: "cpu".into(),
@@ -85,6 +87,7 @@ pub fn written(ticks: u32) -> Vec<u8> {
             sent: vec![joints()],
             features: vec![0.5],
             memory: Some(vec![0.5]),
+            bookmark: Some(json!({})),
             consolidations: vec![Consolidation::default()],
             ..Response::default()
         });
@@ -116,6 +119,12 @@ pub fn read(file: &[u8]) -> u32 {
     let Ok(mut reader) = Reader::open(Path::new(&path)) else {
         return 0;
     };
+    Synopsis::read(Path::new(&path)).ok();
+    let mut playback = Playback::open(Path::new(&path)).unwrap();
+    playback
+        .skip(u32::MAX, |_, _: serde_json::Value| Ok(()))
+        .unwrap();
+
     let header = reader.header.clone();
     let mut episode = (header.policy.as_ref())
         .map(|policy| Episode::new(header.episode, MANIFEST.timing, policy.pacing));

@@ -32,3 +32,17 @@ def read_dataset(folder, keys, out):
     dataset = LeRobotDataset("tests/dataset", root=folder, video_backend="pyav")
     frames = [dataset[index] for index in range(len(dataset))]
     np.savez(out, **{key: np.stack([frame[key] for frame in frames]) for key in keys})
+
+
+def describe_dataset(folder):
+    """Each episode's length and its first frame's task, and the statistics."""
+    dataset = LeRobotDataset("tests/dataset", root=folder, video_backend="pyav")
+    episodes = [
+        [episode["length"], dataset[episode["dataset_from_index"]]["task"]]
+        for episode in dataset.meta.episodes
+    ]
+    statistics = {
+        key: {name: values.tolist() for name, values in figures.items()}
+        for key, figures in dataset.meta.stats.items()
+    }
+    return {"episodes": episodes, "fps": dataset.fps, "statistics": statistics}

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 use tactus_models::{Backend, Bundle, Manifest, Threads};
 
 use self::trial::{Split, Trial, summaries};
-use super::inspect::load;
 use super::output::{Output, progress};
+use super::verify::load;
 use crate::control::budget::{Cadence, Measured, choose_delay};
 use crate::onnx_runtime;
 use crate::runners::measure::{Planning, measure, rehearse};

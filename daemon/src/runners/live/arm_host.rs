@@ -12,7 +12,7 @@ use super::{
     REQUEST_BACKLOG, STATUS_BACKLOG, arms, claim_privileges, close_session, first_status, unrested,
     wait_until,
 };
-use crate::bus::{self, Keys};
+use crate::bus::{self, Inboxes, Keys};
 use crate::rig::Rig;
 use crate::runners::arm::{Lease, wire};
 use crate::service::{last_run, metrics, vitals};
@@ -69,7 +69,11 @@ impl ArmHost {
         });
         host.wait_for_arms();
         threads.repeat("commands", Priority::Commands, move || host.cycle())?;
-        bus::serve_operators(&zenoh, &keys, (gate, Arc::default()), requests, newest).await?;
+        let inboxes = Inboxes {
+            clerk: requests.clone(),
+            tick: requests,
+        };
+        bus::serve_operators(&zenoh, &keys, (gate, Arc::default()), inboxes, newest).await?;
         super::receivers::spawn(&mut threads)?;
 
         Ok(Self {

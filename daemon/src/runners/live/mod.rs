@@ -5,6 +5,7 @@ mod arm_host;
 mod arms;
 mod brain;
 mod cameras;
+mod clerk;
 mod control_loop;
 mod homing;
 mod link;
@@ -209,7 +210,7 @@ impl Daemon {
             brain,
             loader: Loader::spawn(&mut threads, rig.clone(), runtime.clone(), session.clone())?,
             outlet: Outlet::new(&status.boot, gate.clone(), commands, config.safety.dry_run),
-            recorder: Recorder::spawn(session, config)?,
+            recorder: Recorder::spawn(session.clone(), config)?,
             referee,
             requests: to_handle,
             heartbeats: heartbeats.clone(),
@@ -228,7 +229,7 @@ impl Daemon {
         bus::publish_previews(&zenoh, &keys, feeds.previews).await?;
         metrics::serve(&rig, status.clone()).await?;
 
-        let closing = threads.closing();
+        let (closing, written) = (threads.closing(), parts.recorder.written.clone());
         let mut control = ControlLoop::new(parts);
         control
             .wait_for_devices()
@@ -240,7 +241,8 @@ impl Daemon {
             control.run(&closing)
         })?;
         settled.recv()??;
-        bus::serve_operators(&zenoh, &keys, (gate.clone(), heartbeats), requests, status).await?;
+        let inboxes = clerk::spawn(&mut threads, (session, written), status.clone(), requests)?;
+        bus::serve_operators(&zenoh, &keys, (gate.clone(), heartbeats), inboxes, status).await?;
         receivers::spawn(&mut threads)?;
 
         Ok(Self {

@@ -1,5 +1,7 @@
 //! A live episode: waits for each tick's instant and observation, and runs the tick.
 
+use std::path::PathBuf;
+
 use tactus_drivers::clock::{self, Stamp};
 use tactus_drivers::sim::Verdict;
 
@@ -22,6 +24,7 @@ pub struct Running {
     ready_at: Stamp,
     /// `None` until the main camera has a frame from after that.
     beat: Option<Beat>,
+    time_limit_s: f64,
     verdict: Option<Verdict>,
     tally: Tally,
     take: Take,
@@ -44,8 +47,15 @@ impl Running {
         // Short enough to type, and exact in any JSON reader.
         let seed = options.seed.unwrap_or_else(|| random() % 1_000_000);
         let brain = &mut parts.brain;
+        let in_use = &parts.status.bundle_hash;
+        if let Some(wanted) = options.bundle_hash.filter(|wanted| wanted != in_use) {
+            return Err(format!(
+                "the bundle in use has the hash {in_use}, not {wanted}; load that one first"
+            ));
+        }
         let mut header = brain.header.for_episode(parts.status.episode + 1, seed);
         header.instruction = options.instruction.or(header.instruction);
+        header.trial = options.trial.map(|trial| *trial);
         if let (Some(task), Some(instruction)) = (header.task, &header.instruction) {
             task.check_instruction(instruction)?;
         }
@@ -55,7 +65,12 @@ impl Running {
         Ok((header, stepper))
     }
 
-    pub fn begin(parts: &mut Parts, (header, stepper): (Header, Stepper)) -> Self {
+    pub fn begin(
+        parts: &mut Parts,
+        (header, stepper): (Header, Stepper),
+        time_limit_s: Option<f64>,
+        recording: Option<PathBuf>,
+    ) -> Self {
         if let Some(referee) = &mut parts.referee {
             referee.set_scene(&header);
         }
@@ -69,9 +84,10 @@ impl Running {
             stepper,
             ready_at: clock::now(),
             beat: None,
+            time_limit_s: time_limit_s.unwrap_or(f64::INFINITY),
             verdict: None,
             tally: Tally::new(&header),
-            take: parts.recorder.begin(header.clone()),
+            take: parts.recorder.begin(header.clone(), recording),
             trouble: None,
             header,
         }
@@ -118,6 +134,15 @@ impl Running {
         let (tick, episode) = (self.tally.ticks(), self.header.episode);
         let instant = beat.instant(tick);
         check_length(self.tally.steps(), parts.brain.manifest.timing.max_steps)?;
+        if f64::from(tick) / self.header.rate_hz >= self.time_limit_s {
+            if let Some(verdict) = &mut self.verdict {
+                verdict.result = Some(Err("out of time"));
+            }
+            return Err(End::Finished(format!(
+                "reached the time limit, {} s",
+                self.time_limit_s
+            )));
+        }
         beat.check_backlog(tick, now)?;
         let Some(observation) = parts.senses.observe(instant, now)? else {
             return Ok(false);

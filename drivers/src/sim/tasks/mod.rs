@@ -100,6 +100,15 @@ impl Task {
         if self == Self::Timer { 70.0 } else { 30.0 }
     }
 
+    /// In order. Where the tool can be put down at any time, they have no order and none is given.
+    pub fn stages(self) -> &'static [&'static str] {
+        match self {
+            Self::Recall | Self::Transfer => &recall::STAGES[1..],
+            Self::Timer => &timer::STAGES[1..],
+            Self::Count | Self::Sequence => &[],
+        }
+    }
+
     /// What a policy that reads language is told, unless the operator says otherwise.
     pub fn instruction(self, seed: u64) -> &'static str {
         match self {

@@ -30,6 +30,15 @@ enum Stage {
     Returned,
 }
 
+pub(super) const STAGES: [&str; 6] = [
+    "start",
+    "picked",
+    "in_tray",
+    "lamp_lit",
+    "picked_again",
+    "returned",
+];
+
 /// One arm's part.
 #[derive(Clone, Debug)]
 struct Part {
@@ -126,14 +135,7 @@ impl Rules for Recall {
     }
 
     fn stage(&self) -> &'static str {
-        match self.least() {
-            Stage::Start => "start",
-            Stage::Picked => "picked",
-            Stage::InTray => "in_tray",
-            Stage::LampLit => "lamp_lit",
-            Stage::PickedAgain => "picked_again",
-            Stage::Returned => "returned",
-        }
+        STAGES[self.least() as usize]
     }
 
     fn draw(&self, arm: usize, station: &Station, painter: &mut Painter<'_>) {

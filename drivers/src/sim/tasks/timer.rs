@@ -37,6 +37,15 @@ enum Stage {
     Returned,
 }
 
+pub(super) const STAGES: [&str; 6] = [
+    "start",
+    "lamp_lit",
+    "picked",
+    "on_stove",
+    "taken_off",
+    "returned",
+];
+
 #[derive(Clone, Debug)]
 pub(in crate::sim) struct Timer {
     mat: Place,
@@ -98,14 +107,7 @@ impl Rules for Timer {
     }
 
     fn stage(&self) -> &'static str {
-        match self.stage {
-            Stage::Start => "start",
-            Stage::LampLit => "lamp_lit",
-            Stage::Picked => "picked",
-            Stage::OnStove => "on_stove",
-            Stage::TakenOff => "taken_off",
-            Stage::Returned => "returned",
-        }
+        STAGES[self.stage as usize]
     }
 
     fn draw(&self, _: usize, station: &Station, painter: &mut Painter<'_>) {

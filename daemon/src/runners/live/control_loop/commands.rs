@@ -1,6 +1,7 @@
 //! What the tick thread does with an operator's command.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use tactus_drivers::clock::{self, Stamp};
 use tokio::sync::mpsc;
@@ -22,9 +23,11 @@ impl ControlLoop {
         self.notice_stop();
         let heartbeat = request.command.as_ref().ok().and_then(Command::heartbeat);
         let result = match request.command {
-            Ok(Command::Stop) => Ok(()),
+            Ok(Command::Stop | Command::Label(_) | Command::Trials(_)) => Ok(()),
             Ok(_) if closing => Err("the daemon is shutting down".into()),
-            Ok(Command::Start(options)) => self.start(options, request.stops, &request.answer),
+            Ok(Command::Start(options)) => {
+                self.start(options, request.recording, request.stops, &request.answer)
+            }
             Ok(Command::Home(options)) => {
                 self.home(options.pose.unwrap_or(HOME.into()), request.stops)
             }
@@ -45,12 +48,8 @@ impl ControlLoop {
     fn reply(&mut self, to: &mpsc::Sender<Answer>, result: Result<(), String>, now: Stamp) {
         self.parts.status.refused = result.clone().err();
         self.publish_status(now);
-        let answer = Answer {
-            accepted: result.is_ok(),
-            reason: result.err(),
-            status: self.parts.status.clone(),
-        };
-        to.try_send(answer).ok();
+        to.try_send(Answer::new(result, self.parts.status.clone()))
+            .ok();
     }
 
     /// Nothing moves during a load: it times the policy, and it maps memory that a loop could
@@ -97,10 +96,12 @@ impl ControlLoop {
     fn start(
         &mut self,
         options: StartOptions,
+        recording: Option<PathBuf>,
         stops: u64,
         to: &mpsc::Sender<Answer>,
     ) -> Result<(), String> {
         self.check_idle()?;
+        let time_limit_s = options.time_limit_s;
         let prepared = Running::prepare(&mut self.parts, options)?;
 
         // That took time, so the rig is judged afresh.
@@ -114,14 +115,14 @@ impl ControlLoop {
 
         let parts = &mut self.parts;
         parts.senses.check_cameras(now)?;
-        parts.recorder.check_ready()?;
+        parts.recorder.check_ready(recording.as_ref())?;
         if !parts.outlet.dry_run {
             check_at_home(&parts.rig.arms, &parts.senses.arms(now)?)
                 .map_err(|problem| format!("{problem}; send `home` first"))?;
         }
 
         parts.outlet.open(stops)?;
-        let running = Running::begin(parts, prepared);
+        let running = Running::begin(parts, prepared, time_limit_s, recording);
         (self.motion, self.stops) = (Some(Motion::Episode(Box::new(running))), stops);
         self.supervisor.begin_episode()
     }

@@ -282,11 +282,8 @@ impl Host {
     fn answer(&self, request: &Request) {
         let accepted = request.command == Ok(Command::Stop);
         let refusal = "this is the arm host, which takes only `stop`; send that to `tactus run`";
-        let answer = Answer {
-            accepted,
-            reason: (!accepted).then(|| refusal.into()),
-            status: self.parts.status.clone(),
-        };
+        let result = accepted.then_some(()).ok_or(refusal.into());
+        let answer = Answer::new(result, self.parts.status.clone());
         request.answer.try_send(answer).ok();
     }
 }

@@ -4,7 +4,7 @@ import json
 import struct
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -69,9 +69,22 @@ def read_episode(path: Path, to_imitate: bool = False) -> Episode:
                 wanted = record.topic in ("/joint_states", "/action", "/events")
                 content = record.decode() if wanted else None
                 topics[record.topic].append((record.message.sequence, content))
+        label = _label(path)
+        if label and "tactus.outcome" in metadata:
+            metadata["tactus.outcome"]["success"] = label == "success"
         if to_imitate:
             _check_conduct(metadata)
         return _assemble(path, metadata, topics)
+
+
+def _label(path: Path) -> str | None:
+    """The newest, which outweighs the simulator's verdict. A line may be cut short."""
+    labels = path.with_suffix(".labels.jsonl")
+    lines = labels.read_bytes().splitlines() if labels.exists() else []
+    for line in reversed(lines):
+        with suppress(ValueError):
+            return str(json.loads(line)["label"])
+    return None
 
 
 def _check_conduct(metadata: dict[str, Any]) -> None:

@@ -1,0 +1,159 @@
+//! An episode's ticks in unbroken order. It ends at a gap or at damage, and says so.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use mcap::McapError;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::index::Index;
+use super::{BOOKMARK, Header, Reader, TickRecord};
+use crate::messages::Outcome;
+
+/// Why a recording cannot be followed to the episode's end, with the first tick that it lacks.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Flaw {
+    #[error("the file is cut short before tick {0}")]
+    CutShort(u32),
+    #[error("tick {0} is missing, and memory cannot cross a gap")]
+    Gap(u32),
+    #[error("the file is corrupt at tick {0}: {1}")]
+    Corrupt(u32, String),
+}
+
+impl Flaw {
+    /// A kill only cuts a file short.
+    pub fn is_damage(&self) -> bool {
+        !matches!(self, Self::CutShort(_))
+    }
+}
+
+pub struct Playback {
+    pub path: PathBuf,
+    reader: Reader,
+    next: u32,
+    /// Once there are no more ticks.
+    end: Option<Result<(), Flaw>>,
+}
+
+#[derive(Deserialize)]
+struct Attached<T> {
+    channels: HashMap<u16, String>,
+    bookmark: T,
+}
+
+impl Playback {
+    pub fn open(path: &Path) -> Result<Self> {
+        Ok(Self {
+            path: path.into(),
+            reader: Reader::open(path)?,
+            next: 0,
+            end: None,
+        })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.reader.header
+    }
+
+    /// How many have passed, which is the number of the next.
+    pub fn ticks(&self) -> u32 {
+        self.next
+    }
+
+    /// Known after the last tick.
+    pub fn outcome(&self) -> Option<&Outcome> {
+        self.reader.outcome.as_ref()
+    }
+
+    pub fn flaw(&self) -> Option<&Flaw> {
+        self.end.as_ref()?.as_ref().err()
+    }
+
+    /// Says why not, if fewer than so many ticks have passed.
+    pub fn check_reached(&self, ticks: u32) -> Result<()> {
+        let shortage = (self.flaw()).map_or(
+            format!("the episode has {} ticks, from 0", self.next),
+            Flaw::to_string,
+        );
+        ensure!(
+            self.next >= ticks,
+            "there is no tick {}: {shortage}",
+            ticks - 1
+        );
+        Ok(())
+    }
+
+    /// Skips to just after the last snapshot before a tick, and gives `resume` each on the way.
+    /// It goes no further than it finds them whole.
+    pub fn skip<T: DeserializeOwned>(
+        &mut self,
+        before: u32,
+        mut resume: impl FnMut(&[f32], T) -> Result<()>,
+    ) -> Result<()> {
+        let index = Index::read(&self.path)?;
+        let [prefix, suffix] = BOOKMARK;
+        for (name, offset) in &index.entries {
+            let tick = name
+                .strip_prefix(prefix)
+                .and_then(|rest| rest.strip_suffix(suffix));
+            let Some(tick) = tick
+                .and_then(|tick| tick.parse().ok())
+                .filter(|tick| *tick < before)
+            else {
+                continue;
+            };
+            let Some((later, snapshot, bookmark)) = self.after_snapshot(&index, tick, *offset)
+            else {
+                break;
+            };
+            resume(&snapshot, bookmark)?;
+            *self = later;
+        }
+        Ok(())
+    }
+
+    fn after_snapshot<T: DeserializeOwned>(
+        &self,
+        index: &Index,
+        tick: u32,
+        offset: u64,
+    ) -> Option<(Self, Vec<f32>, T)> {
+        let attached: Attached<T> = serde_json::from_slice(&index.attachment(offset).ok()?).ok()?;
+        let mut later = Self {
+            path: self.path.clone(),
+            reader: self.reader.at(&self.path, offset, attached.channels).ok()?,
+            next: tick,
+            end: None,
+        };
+        let snapshot = later.next()?.response.memory?;
+        Some((later, snapshot, attached.bookmark))
+    }
+}
+
+impl Iterator for Playback {
+    type Item = TickRecord;
+
+    fn next(&mut self) -> Option<TickRecord> {
+        if self.end.is_some() {
+            return None;
+        }
+        let next = self.next;
+        self.end = Some(match (self.reader.next_tick(), &self.reader.outcome) {
+            (Ok(Some(tick)), _) if tick.tick == next => {
+                self.next += 1;
+                return Some(tick);
+            }
+            (Ok(None), Some(outcome)) if outcome.ticks == next => Ok(()),
+            (Ok(None), None) => Err(Flaw::CutShort(next)),
+            (Ok(_), _) => Err(Flaw::Gap(next)),
+            (Err(error), _) => Err(match error.downcast_ref() {
+                Some(McapError::UnexpectedEof) => Flaw::CutShort(next),
+                _ => Flaw::Corrupt(next, error.to_string()),
+            }),
+        });
+        None
+    }
+}

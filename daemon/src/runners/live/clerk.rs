@@ -1,0 +1,113 @@
+//! The thread that does a command's work on the disk, in order, before the tick thread sees it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use crossbeam::channel::{Sender, bounded};
+
+use super::REQUEST_BACKLOG;
+use super::threads::{Priority, Threads};
+use crate::bus::{Inboxes, NewestStatus, Request};
+use crate::control::supervisor::State;
+use crate::messages::{Answer, Command, LabelOptions};
+use crate::recording::{Session, Synopsis, Written, labels};
+
+struct Clerk {
+    session: Session,
+    written: Written,
+    status: NewestStatus,
+    tick: Sender<Request>,
+}
+
+impl Clerk {
+    /// An operator may name only this daemon's own recordings.
+    fn among_recordings(&self, path: &Path) -> Result<PathBuf> {
+        let shelf = self.session.shelf().canonicalize()?;
+        let found = shelf.join(path).canonicalize().ok();
+        (found.filter(|found| found.starts_with(&shelf))).with_context(|| {
+            format!(
+                "there is no {} among the recordings in {}",
+                path.display(),
+                shelf.display()
+            )
+        })
+    }
+
+    fn label(&self, options: &LabelOptions) -> Result<()> {
+        self.written.wait();
+        let recording = match &options.recording {
+            Some(path) => self.among_recordings(path)?,
+            None => {
+                let status = self.status.get();
+                ensure!(
+                    status.state != State::Running,
+                    "an episode is running; stop it, or name a recording"
+                );
+                (status.last_episode.and_then(|outcome| outcome.recording))
+                    .context("no episode has run since the daemon started; name a recording")?
+            }
+        };
+        labels::add(&recording, options).map(drop)
+    }
+
+    fn episodes_of(&self, plan: &str) -> Result<Vec<Synopsis>> {
+        self.written.wait();
+        let folder = self.session.shelf().join(plan);
+        if !folder.exists() {
+            return Ok(Vec::new());
+        }
+        // A kill just as an episode began can leave an empty file.
+        (Session::open(&folder)?.episodes()?.iter())
+            .filter(|file| !file.metadata().is_ok_and(|file| file.len() == 0))
+            .map(|file| Synopsis::read(file))
+            .collect()
+    }
+
+    fn next_file(&self, plan: &str) -> Result<PathBuf> {
+        let session = Session::open(&self.session.shelf().join(plan))?;
+        session.share_bundle(&self.session, &self.status.get().bundle_hash)?;
+        Ok(session.episode_path(1))
+    }
+
+    fn handle(&self, mut request: Request) {
+        let done = match &request.command {
+            Ok(Command::Label(options)) => self.label(options),
+            Ok(Command::Trials(options)) => self.episodes_of(&options.plan).map(|episodes| {
+                let answer = Answer::new(Ok(()), self.status.get());
+                request
+                    .answer
+                    .try_send(Answer {
+                        episodes: Some(episodes),
+                        ..answer
+                    })
+                    .ok();
+            }),
+            Ok(start) => (start.plan().map(|plan| self.next_file(plan)).transpose())
+                .map(|file| request.recording = file),
+            Err(_) => Ok(()),
+        };
+        if let Err(error) = done {
+            request.command = Err(format!("{error:#}"));
+        }
+        self.tick.try_send(request).ok();
+    }
+}
+
+pub fn spawn(
+    threads: &mut Threads,
+    (session, written): (Session, Written),
+    status: NewestStatus,
+    tick: Sender<Request>,
+) -> Result<Inboxes> {
+    let (inbox, queued) = bounded(REQUEST_BACKLOG);
+    let clerk = Clerk {
+        session,
+        written,
+        status,
+        tick: tick.clone(),
+    };
+    threads.spawn("clerk", Priority::Normal, move || {
+        queued.iter().for_each(|request| clerk.handle(request));
+    })?;
+    Ok(Inboxes { tick, clerk: inbox })
+}

@@ -1,0 +1,129 @@
+"""The commands that read recordings, each timed as a whole on a short and a long episode."""
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+from time import perf_counter
+
+from cases import EVERY
+from chores import seconds
+from mcap.reader import make_reader
+from race import binary, prepare, tactus
+from targets import faster, within
+
+RATE_HZ = 15
+EPISODES = 1000
+# Both lie equally far after a snapshot.
+EARLY, LATE = 225, 3375
+
+
+def record(folder, *options):
+    results = tactus("eval", "--record", folder, *options)["results"]
+    return [(Path(each["recording"]), each["ticks"]) for each in results]
+
+
+def peak_mb(*words):
+    """The kernel's own figure would begin at the size of this process."""
+    command = [binary(), *map(str, words)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        peak = 0
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")
+            peak = int(status[1].split()[0]) if status[1:] else peak
+    assert process.returncode == 0
+    return peak * 1024 / 1e6
+
+
+def megabytes_read(*words):
+    script = '"$@" >/dev/null && cat /proc/$$/io'
+    counts = subprocess.check_output(["sh", "-c", script, "sh", binary(), *words])
+    return int(counts.split()[1]) / 1e6
+
+
+def python_reads_summaries(folder):
+    began = perf_counter()
+    for path in folder.glob("*.mcap"):
+        with path.open("rb") as file:
+            for metadata in make_reader(file).iter_metadata():
+                json.loads(metadata.metadata["json"])
+    return perf_counter() - began
+
+
+def of_report(folder, episodes):
+    (day := folder / "day").mkdir()
+    for number in range(EPISODES):
+        source, _ = episodes[number % len(episodes)]
+        os.link(source, day / f"episode-{number:06}.mcap")
+    size = sum(path.stat().st_size for path in day.iterdir()) / 1e6
+
+    name = f"report on {EPISODES:,} episodes"
+    ours, theirs = seconds(binary(), "report", day), python_reads_summaries(day)
+    rows = [
+        within(
+            f"{name}: read against stored",
+            megabytes_read("report", day),
+            size,
+            0.1,
+            "MB",
+        ),
+        faster(
+            f"{name}: against Python's mcap reading the metadata", ours, theirs, 2, "s"
+        ),
+    ]
+    page = ["--html", folder / "r.html", "--csv", folder / "r.csv"]
+    return rows, {f"{name}, with HTML and CSV": seconds(binary(), "report", day, *page)}
+
+
+def post_mortem(options):
+    """Rows for the targets, and seconds by command."""
+    bundle = prepare(EVERY["recat-demo"], options.work, "f32") / "f32"
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        episodes = record(folder / "short", "--episodes", 10)
+        (memoact,) = record(folder / "memoact", "--policy", "memoact")
+        ((tenth, _),) = record(folder / "tenth", "--bundle", bundle, "--max-steps", 350)
+        (long,) = record(folder / "long", "--bundle", bundle)
+
+        rows, waits = of_report(folder, episodes)
+        for title, (file, ticks) in (
+            ("ReCAT", episodes[0]),
+            ("MemoAct", memoact),
+            ("ReCAT", long),
+        ):
+            name = f"replay of {ticks} ticks of {title}: against real time"
+            rows.append(
+                faster(
+                    name, seconds(binary(), "replay", file), ticks / RATE_HZ, 20, "s"
+                )
+            )
+
+        seek = lambda tick: seconds(binary(), "replay", long[0], "--tick", tick, runs=1)
+        early, late = map(
+            statistics.median,
+            zip(*((seek(EARLY), seek(LATE)) for _ in range(21)), strict=True),
+        )
+        rows.append(
+            within(f"seek: to tick {LATE} against {EARLY}", late, early, 1.1, "s")
+        )
+        name = f"replay's peak memory: {long[1]} ticks against 350"
+        rows.append(
+            within(
+                name, peak_mb("replay", long[0]), peak_mb("replay", tenth), 1.1, "MB"
+            )
+        )
+
+        for file, ticks in (episodes[0], long):
+            for title, *words in (
+                ["inspect"],
+                ["replay", "--control-only"],
+                ["what-if", "--seed", 99],
+                ["explain", "--tick", ticks - 1],
+                ["export", "--video", folder / "video.mp4"],
+                ["export", "--lerobot", folder / f"dataset-{ticks}", "--all"],
+            ):
+                name = f"`tactus {' '.join([title, *words[:1]])}`, {ticks} ticks"
+                waits[name] = seconds(binary(), title, file, *words, runs=1)
+    return rows, waits
