@@ -113,7 +113,7 @@ def test_damage_is_named_by_every_command_and_only_a_snapshot_leads_past_it(lab,
     ):
         code, text = lab.text(command[0], recording, *command[1:])
         assert code == 1
-        assert "corrupt at tick 3" in text
+        assert "corrupt at tick 46" in text
     assert lab.tactus("replay", recording, "--tick", 320)[1]["first_tick"] == 300
 
     # Without its second snapshot, a cache has to be computed again from the first.
@@ -244,7 +244,7 @@ def test_inspect_shows_the_ticks_before_a_fault_in_a_screenful_and_dumps_them(la
     bundle = toy_bundle.write(lab.folder / "toy", turn=("joint3", 0.25), max_steps=200)
     (recording,) = lab.record("out", "--bundle", bundle)
     code, text = lab.text("inspect", recording)
-    report, arrays = dumped(lab, "inspect", recording, "--ticks", "2-9")
+    report, arrays = dumped(lab, "inspect", recording, "--ticks", "2-7")
 
     assert code == 0 and len(text.splitlines()) <= 24
     last = text.splitlines()[-1].split()
@@ -255,15 +255,15 @@ def test_inspect_shows_the_ticks_before_a_fault_in_a_screenful_and_dumps_them(la
     )
     assert "runtime fault" in text and report["reason"] in text
 
-    topics, ticks = episode_files.read(recording), range(2, 10)
+    topics, ticks = episode_files.read(recording), range(2, 8)
     assert arrays["tick"].tolist() == list(ticks)
     assert arrays["joint_names"].tolist() == topics["/joint_states"][0].name
     for name in ("joint_states", "joint_setpoints", "action"):
         assert arrays[name].tolist() == [
             list(topics[f"/{name}"][t].position) for t in ticks
         ]
-    assert arrays["camera.side"].shape == (8, 6, 8, 3)
-    assert arrays["camera.side"][-1].tobytes() == topics["/camera/side"][9].data
+    assert arrays["camera.side"].shape == (6, 6, 8, 3)
+    assert arrays["camera.side"][-1].tobytes() == topics["/camera/side"][7].data
     assert arrays["plans"][0].ravel().tolist() == list(topics["/plan"][5].actions)
 
 

@@ -24,7 +24,7 @@ def label(recording, verdict, **more):
 
 def record(lab, name, episodes, turn=0.01):
     bundle = toy_bundle.write(
-        lab.folder / f"toy-{name}", turn=("joint1", turn), max_steps=4
+        lab.folder / f"toy-{name}", turn=("joint1", turn), max_steps=8
     )
     return lab.record(name, "--bundle", bundle, "--episodes", episodes)
 

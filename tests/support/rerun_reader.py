@@ -8,7 +8,8 @@ from rerun.chunk import McapReader
 
 found = defaultdict(lambda: defaultdict(list))
 for chunk in McapReader(sys.argv[1]).stream():
-    for column, values in chunk.to_record_batch().to_pydict().items():
+    batch = chunk.to_record_batch()
+    for column in batch.column_names:
         if ":" in column and not column.startswith(("tactus_msgs", "Mcap")):
-            found[chunk.entity_path][column] += values
+            found[chunk.entity_path][column] += batch[column].to_pylist()
 json.dump(found, sys.stdout, default=list)

@@ -49,7 +49,7 @@ fn describe(found: &Explanation) -> String {
         None => format!("The plan from tick {plan} has no history to mask."),
         Some(last) => format!(
             "The plan from tick {plan}, made again with each of {} spans of ticks 0-{last} masked (open-loop).",
-            found.spans_tried
+            found.tried.len()
         ),
     }];
     lines.push(match found.ranking.is_empty() {

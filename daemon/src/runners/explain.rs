@@ -23,6 +23,8 @@ const RANKED: usize = 5;
 const LISTED_FROM: f64 = 0.1;
 /// A span that touches one with a higher score joins it, if it has this much of that score.
 const JOINS_FROM: f64 = 0.25;
+/// Spans of over half the history count only if no shorter one has this much of their effect.
+const SUFFICES_FROM: f64 = 0.2;
 /// A joined span is at most one of so many parts of the history.
 const JOINED_PARTS: usize = 4;
 /// In normalised units, where actions span about 2.
@@ -41,6 +43,13 @@ pub struct Moment {
 }
 
 #[derive(Serialize)]
+pub struct Tried {
+    pub ticks: [u32; 2],
+    /// Of the plan's change, in normalised units.
+    pub size: f64,
+}
+
+#[derive(Serialize)]
 pub struct Merged {
     pub tick: u32,
     pub memory: String,
@@ -54,7 +63,7 @@ pub struct Explanation {
     pub plan_tick: u32,
     /// The last tick that could be masked.
     pub masked_up_to: Option<u32>,
-    pub spans_tried: usize,
+    pub tried: Vec<Tried>,
     /// They do not overlap.
     pub ranking: Vec<Moment>,
     /// Just after the plan's tick.
@@ -189,19 +198,13 @@ impl<'a> Masker<'a> {
         Ok((0..self.scales.len()).map(change).collect())
     }
 
-    /// Of two spans that change the plan alike, the shorter says more.
-    fn score(&mut self, cells: &Range<usize>) -> Result<f64> {
+    fn size(&mut self, cells: &Range<usize>) -> Result<f64> {
         let changes = self.changes(cells)?;
         let squares = changes
             .iter()
             .zip(self.scales)
             .map(|(change, scale)| (change / scale).powi(2));
-        let size = squares.sum::<f64>().sqrt();
-        Ok(if size > ROUNDING {
-            size / (cells.len() as f64).sqrt()
-        } else {
-            0.0
-        })
+        Ok(squares.sum::<f64>().sqrt())
     }
 
     fn ticks(&self, cells: &Range<usize>) -> [u32; 2] {
@@ -225,6 +228,21 @@ fn spans(cells: usize) -> Vec<Range<usize>> {
 
 /// The best spans that do not overlap. An event may straddle two, so short neighbours are joined.
 fn rank(mut scored: Vec<(Range<usize>, f64)>, cells: usize) -> Vec<(Range<usize>, f64)> {
+    // Masking most of a history tells little, unless nothing less changes the plan.
+    let largest = |short: bool| {
+        let sizes = scored
+            .iter()
+            .filter(|(span, _)| (2 * span.len() <= cells) == short);
+        sizes.map(|(_, size)| *size).fold(0.0, f64::max)
+    };
+    if largest(true) >= SUFFICES_FROM * largest(false) {
+        scored.retain(|(span, _)| 2 * span.len() <= cells);
+    }
+    // Of two spans that change the plan alike, the shorter says more.
+    for (span, size) in &mut scored {
+        *size /= (span.len() as f64).sqrt();
+    }
+
     scored.sort_by(|a, b| b.1.total_cmp(&a.1));
     let least = scored.first().map_or(0.0, |(_, best)| best * LISTED_FROM);
     let mut apart: Vec<(Range<usize>, f64)> = Vec::new();
@@ -250,13 +268,14 @@ fn rank(mut scored: Vec<(Range<usize>, f64)>, cells: usize) -> Vec<(Range<usize>
     ranking
 }
 
-/// Explains the latest plan that was made at or before `tick`. `tried` is told of the progress.
+/// Explains the latest plan that was made at or before `tick`. `progress` is told
+/// how many spans have been tried, and of how many.
 pub fn explain(
     playback: &mut Playback,
     (manifest, policy): (&Manifest, &mut Policy),
     tick: u32,
     cells: usize,
-    tried: impl Fn(usize, usize),
+    progress: impl Fn(usize, usize),
 ) -> Result<Explanation> {
     ensure!(
         policy_of(playback.header())?.memory,
@@ -269,12 +288,22 @@ pub fn explain(
         masker.snapshots.len(),
     );
 
-    let (spans, mut scored) = (spans(cells), Vec::new());
+    let (spans, mut tried) = (spans(cells), Vec::new());
     for span in &spans {
-        scored.push((span.clone(), masker.score(span)?));
-        tried(scored.len(), spans.len());
+        tried.push(Tried {
+            ticks: masker.ticks(span),
+            size: masker.size(span)?,
+        });
+        progress(tried.len(), spans.len());
     }
-    let ranking = rank(scored, cells);
+    let ranking = rank(
+        spans
+            .into_iter()
+            .zip(tried.iter().map(|span| span.size))
+            .filter(|(_, size)| *size > ROUNDING)
+            .collect(),
+        cells,
+    );
     let moments = ranking.iter().map(|(span, score)| {
         let (changes, action) = (masker.changes(span)?, &manifest.action);
         let scaled = |joint: &usize| (changes[*joint] / action.scale[*joint]).abs();
@@ -295,7 +324,7 @@ pub fn explain(
         open_loop: true,
         plan_tick: masker.history.plan.tick,
         masked_up_to: (cells > 0).then(|| masker.ticks(&(0..cells))[1]),
-        spans_tried: spans.len(),
+        tried,
         banks,
         merges: masker.history.merges,
     })
