@@ -9,7 +9,7 @@ const WIDTH: f64 = 720.0;
 /// Where the data begin and end. Names stand to the left, and figures to the right.
 const SPAN: [f64; 2] = [190.0, 630.0];
 const ROW: f64 = 26.0;
-const PANEL: f64 = 70.0;
+const PANEL: f64 = 56.0;
 const LONGEST_NAME: usize = 26;
 
 /// From values to a place in the picture.
@@ -28,7 +28,7 @@ pub struct Bar {
 
 pub struct Panel<'a> {
     pub name: String,
-    /// Each has a value for every tick, or NaN.
+    /// In the order of the legend. Each has a value for every tick, or NaN; or it is empty.
     pub lines: Vec<&'a [f64]>,
 }
 
@@ -129,7 +129,7 @@ pub fn dots(title: &str, rows: &[(&str, Vec<f64>)]) -> Html {
     frame(title, height, content)
 }
 
-/// Panels over the same ticks, each with a line for every name in the legend.
+/// Panels over the same ticks.
 pub fn lines(title: &str, legend: &[&str], panels: &[Panel<'_>]) -> Html {
     let ticks = (panels.iter().flat_map(|panel| &panel.lines))
         .map(|line| line.len())
@@ -149,7 +149,7 @@ pub fn lines(title: &str, legend: &[&str], panels: &[Panel<'_>]) -> Html {
             @for value in up.values {
                 text x=(SPAN[1] + 10.0) y=(up.place(value) + 3.0) font-size="10" { (format!("{value:.3}")) }
             }
-            @for (series, line) in panel.lines.iter().enumerate() {
+            @for (series, line) in panel.lines.iter().enumerate().filter(|(_, line)| !line.is_empty()) {
                 polyline fill="none" stroke=(colour(series)) stroke-width="1.5" points={
                     @for (tick, value) in line.iter().enumerate().filter(|(_, value)| value.is_finite()) {
                         (across.place(tick as f64)) "," (up.place(*value)) " "

@@ -13,7 +13,7 @@ import steadiness
 import targets
 from cases import CASES, EVERY
 from chores import chores
-from post_mortem import post_mortem
+from post_mortem import explanations, post_mortem
 
 # scikit-image's photographs. Its other pictures are drawings, scans and micrographs.
 PHOTOS = [
@@ -36,7 +36,7 @@ CHECKS = {
     "servo": steadiness.servo,
     "serve": server.serve,
 }
-PARTS = [*CASES, *CHECKS, "post-mortem", "chores"]
+PARTS = [*CASES, *CHECKS, "post-mortem", "explain", "chores"]
 
 
 def parse(words):
@@ -111,12 +111,14 @@ def measure(options):
     for name in PHOTOS:
         shutil.copy(Path(skimage.data.__path__[0], name), photos)
 
-    report = {"cases": [], "runs": [], "ceilings": {}, "chores": {}}
+    report = {"cases": [], "runs": [], "ceilings": {}, "chores": {}, "explain": {}}
     for part in options.parts:
         if part in EVERY:
             run_case(EVERY[part], options, report)
         elif part in CHECKS:
             report["cases"] += CHECKS[part](options)
+        elif part == "explain":
+            report["explain"] = explanations()
         elif part == "post-mortem":
             rows, waits = post_mortem(options)
             report["cases"] += rows
@@ -193,7 +195,11 @@ def text(report):
         ),
     )
     waits = table(["Chore", "Seconds"], report["chores"].items())
-    return "\n\n".join(filter(None, (runs, cases, ceilings, waits)))
+    aims = table(
+        ["Explained", "Episodes", "Cue ranks first", "Second"],
+        ([name, *counts] for name, counts in report["explain"].items()),
+    )
+    return "\n\n".join(filter(None, (runs, cases, ceilings, waits, aims)))
 
 
 def main(words=None):

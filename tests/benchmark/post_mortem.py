@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from time import perf_counter
 
+import numpy as np
 from cases import EVERY
 from chores import seconds
 from mcap.reader import make_reader
@@ -127,3 +128,53 @@ def post_mortem(options):
                 name = f"`tactus {' '.join([title, *words[:1]])}`, {ticks} ticks"
                 waits[name] = seconds(binary(), title, file, *words, runs=1)
     return rows, waits
+
+
+def explained_rank(file, task):
+    """Where `explain` ranks the task's cue, which the gripper's moves date; None if nowhere."""
+    tactus("inspect", file, "--dump", dump := file.with_suffix(".npz"))
+    joints = np.load(dump)["joint_states"]
+    picked, put_down, picked_again, *_ = (
+        np.flatnonzero(np.diff(joints[:, 7] < 0.06)) + 1
+    )
+    if task == "timer":
+        moves = np.abs(np.diff(joints[:, :7], axis=0)).max(1) > 0.01
+        tick = put_down + 200 + moves[put_down + 200 :].argmax()
+    else:
+        tick = picked_again + 16
+
+    for rank, moment in enumerate(
+        tactus("explain", file, "--tick", tick)["ranking"], 1
+    ):
+        first, last = moment["ticks"]
+        if (
+            first <= put_down <= last
+            if task == "timer"
+            else first < picked and last < put_down + 10
+        ):
+            return rank
+    return None
+
+
+def explanations():
+    """By policy and task: the episodes, and those in which the cue ranks first and second."""
+    found = {}
+    for policy, task in (
+        ("recat", "recall"),
+        ("memoact", "recall"),
+        ("recat", "timer"),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            options = [
+                "--policy",
+                policy,
+                "--task",
+                task,
+                "--episodes",
+                20,
+                "--seed",
+                500,
+            ]
+            ranks = [explained_rank(file, task) for file, _ in record(folder, *options)]
+        found[f"{policy} on {task}"] = [len(ranks), ranks.count(1), ranks.count(2)]
+    return found

@@ -162,7 +162,7 @@ def test_what_if_gives_each_change_in_joint_units_and_plots_it(lab):
         dict.fromkeys(changes, 0) | {"joint2": 0.01}, abs=1e-6
     )
     plot = ElementTree.parse(lab.folder / "p.svg")
-    assert len(plot.findall(".//{*}polyline")) == 16
+    assert len(plot.findall(".//{*}polyline")) == 3 * 8
     assert "Open-loop" in plot.findtext("{*}title")
     assert lab.text("what-if", recording, "--seed", 3)[1].startswith("Open-loop")
 

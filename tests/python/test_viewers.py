@@ -68,7 +68,7 @@ def test_rerun_finds_images_joints_and_an_arm_that_moves_as_the_makers_does(
     rows = zip(*(found["/tf"][f"Transform3D:{name}"] for name in columns), strict=True)
     last = {child: (parent, at, turn) for (parent,), (child,), (at,), (turn,) in rows}
     frame, steps = "main_tool", []
-    while frame != "world":
+    while frame != "tf#/":
         frame, at, turn = last[frame]
         steps.insert(0, (at, Rotation.from_quat(turn)))
     assert tip_of(steps) == pytest.approx(published_tip(joints[-1]), abs=1e-4)

@@ -153,6 +153,33 @@ fn describe(found: &WhatIf) -> String {
     lines.join("\n")
 }
 
+/// Open-loop, two courses stay close, so each joint's change has a panel of its own.
+fn draw(found: &WhatIf) -> String {
+    let gaps: Vec<Vec<_>> = found
+        .joints
+        .iter()
+        .map(|joint| joint.gaps().collect())
+        .collect();
+    let panels = found.joints.iter().zip(&gaps).flat_map(|(joint, gaps)| {
+        [
+            Panel {
+                name: format!("{}, {}", joint.name, joint.unit),
+                lines: vec![&joint.recorded, &joint.changed],
+            },
+            Panel {
+                name: format!("its change, {}", joint.unit),
+                lines: vec![&[], &[], gaps],
+            },
+        ]
+    });
+    plot::lines(
+        OPEN_LOOP,
+        &["recorded", "what-if", "change"],
+        &panels.collect::<Vec<_>>(),
+    )
+    .into_string()
+}
+
 pub fn run(args: Args, output: &Output) -> Result<()> {
     let mut playback = Playback::open(&args.file)?;
     let engine = Engine {
@@ -187,16 +214,7 @@ pub fn run(args: Args, output: &Output) -> Result<()> {
     )?;
 
     if let Some(path) = &args.plot {
-        let panels = found.joints.iter().map(|joint| Panel {
-            name: format!("{}, {}", joint.name, joint.unit),
-            lines: vec![&joint.recorded, &joint.changed],
-        });
-        let svg = plot::lines(
-            OPEN_LOOP,
-            &["recorded", "what-if"],
-            &panels.collect::<Vec<_>>(),
-        );
-        write_whole(path, |path| Ok(std::fs::write(path, svg.into_string())?))?;
+        write_whole(path, |path| Ok(std::fs::write(path, draw(&found))?))?;
     }
     output.result(&found, describe(&found))?;
     ensure!(!found.damaged, "{}", found.incomplete.unwrap_or_default());

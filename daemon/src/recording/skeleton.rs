@@ -12,6 +12,8 @@ use crate::messages::ros::{self, TransformStamped, Transforms};
 use crate::rig::arms_of;
 
 const WORLD: &str = "world";
+/// Rerun's 3-D view begins at this frame, and shows no arm that does not hang from it.
+const RERUN_ROOT: &str = "tf#/";
 const RADIUS_M: f64 = 0.035;
 
 struct Arm {
@@ -123,19 +125,19 @@ impl Skeleton {
     }
 
     pub fn transforms(&self, instant: Stamp, joints: &[f64]) -> Transforms {
+        let stamped = |parent: &str, child: &str, pose: Isometry3<f64>| TransformStamped {
+            header: ros::Header::new(instant, parent),
+            child_frame_id: child.into(),
+            translation: pose.translation.into(),
+            rotation: pose.rotation.coords.into(),
+        };
+        let mut transforms = vec![stamped(RERUN_ROOT, WORLD, Isometry3::identity())];
         let steps = self
             .0
             .iter()
             .flat_map(|arm| arm.steps(|place| joints[place]));
-        let transforms = steps.map(|(parent, child, pose)| TransformStamped {
-            header: ros::Header::new(instant, parent),
-            child_frame_id: child.clone(),
-            translation: pose.translation.into(),
-            rotation: pose.rotation.coords.into(),
-        });
-        Transforms {
-            transforms: transforms.collect(),
-        }
+        transforms.extend(steps.map(|(parent, child, pose)| stamped(parent, child, pose)));
+        Transforms { transforms }
     }
 
     /// Rods and balls on the frames that `transforms` moves.

@@ -21,12 +21,12 @@ impl Score {
 
     pub(super) fn rest(&self) -> String {
         let mut text = format!(
-            "{} policy failures, {} runtime faults",
+            "policy failures {}, runtime faults {}",
             self.failures, self.faults
         );
         if self.void + self.unlabelled > 0 {
             text += &format!(
-                "; not counted: {} void ({} after a fault), {} unlabelled",
+                "; not counted: void {} ({} after a fault), unlabelled {}",
                 self.void, self.void_faults, self.unlabelled
             );
         }
