@@ -22,3 +22,4 @@ pub mod tap;
 pub mod timings;
 pub mod trials;
 pub mod verified;
+pub mod words;

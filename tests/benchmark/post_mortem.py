@@ -1,7 +1,6 @@
 """The commands that read recordings, each timed as a whole on a short and a long episode."""
 
 import json
-import os
 import statistics
 import subprocess
 import tempfile
@@ -53,12 +52,10 @@ def python_reads_summaries(folder):
     return perf_counter() - began
 
 
-def of_report(folder, episodes):
-    (day := folder / "day").mkdir()
-    for number in range(EPISODES):
-        source, _ = episodes[number % len(episodes)]
-        os.link(source, day / f"episode-{number:06}.mcap")
-    size = sum(path.stat().st_size for path in day.iterdir()) / 1e6
+def of_report(folder):
+    day = folder / "day"
+    record(day, "--episodes", EPISODES)
+    size = sum(path.stat().st_size for path in day.glob("*.mcap")) / 1e6
 
     name = f"report on {EPISODES:,} episodes"
     ours, theirs = seconds(binary(), "report", day), python_reads_summaries(day)
@@ -83,14 +80,14 @@ def post_mortem(options):
     bundle = prepare(EVERY["recat-demo"], options.work, "f32") / "f32"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        episodes = record(folder / "short", "--episodes", 10)
+        (short,) = record(folder / "short")
         (memoact,) = record(folder / "memoact", "--policy", "memoact")
         ((tenth, _),) = record(folder / "tenth", "--bundle", bundle, "--max-steps", 350)
         (long,) = record(folder / "long", "--bundle", bundle)
 
-        rows, waits = of_report(folder, episodes)
+        rows, waits = of_report(folder)
         for title, (file, ticks) in (
-            ("ReCAT", episodes[0]),
+            ("ReCAT", short),
             ("MemoAct", memoact),
             ("ReCAT", long),
         ):
@@ -116,7 +113,7 @@ def post_mortem(options):
             )
         )
 
-        for file, ticks in (episodes[0], long):
+        for file, ticks in (short, long):
             for title, *words in (
                 ["inspect"],
                 ["replay", "--control-only"],

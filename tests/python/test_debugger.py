@@ -114,7 +114,12 @@ def test_damage_is_named_by_every_command_and_only_a_snapshot_leads_past_it(lab,
         code, text = lab.text(command[0], recording, *command[1:])
         assert code == 1
         assert "corrupt at tick 46" in text
-    assert lab.tactus("replay", recording, "--tick", 320)[1]["first_tick"] == 300
+    assert "0-299 were not read" in lab.text("replay", recording, "--tick", 320)[1]
+
+    length = chunks[3][0] + 4
+    recording.write_bytes(whole[:length] + b"\x01" + whole[length + 1 :])
+    code, replay = lab.tactus("replay", recording)
+    assert (code, replay["ticks"], replay["damaged"]) == (1, 46, True)
 
     # Without its second snapshot, a cache has to be computed again from the first.
     recording.write_bytes(whole.replace(b'"next_plan":300', b'"next_plan":301'))
@@ -190,6 +195,7 @@ def test_what_if_changes_only_what_is_asked(lab, shelf):
     assert 0 < largest(ask("--bundle", DEMO / "memoact-recall")) < 0.5
     assert 0 < largest(ask("--sampler", "kind=ddim,steps=5", file=memoact)) < 0.5
 
+    assert lab.text("what-if", recording)[0] == lab.text("export", recording)[0] == 2
     for change, names in (
         (["--blank-camera", "top"], "side, wrist"),
         (["--clear-memory", 900], "no tick 900"),

@@ -97,6 +97,15 @@ def test_report_needs_no_frame_and_an_unindexed_file_gives_the_same(lab):
     assert lab.tactus("report", "day")[1]["episodes"] == [whole]
 
 
+def test_copy_of_a_session_counts_once_with_its_labels(lab):
+    record(lab, "day", 3)
+    copy = shutil.copytree(lab.folder / "day", lab.folder / "backup")
+    label(copy / "episode-000002.mcap", "success")
+    report = lab.tactus("report", "day", "backup")[1]
+
+    assert (report["trials"], report["successes"], len(report["remarks"])) == (3, 1, 3)
+
+
 def test_correction_keeps_the_earlier_label_and_a_bad_one_changes_nothing(lab):
     (recording,) = record(lab, "day", 1)
     assert (

@@ -197,11 +197,31 @@ def test_only_a_key_at_its_prompt_moves_the_arm_and_any_other_stops_it(lab):
     Terminal(lab).expect("the plan has changed since trial 1")
     (lab.folder / "day.toml").write_text(PLAN.replace('"toy a"', '"toy c"'))
     toy_bundle.write(lab.folder / "toy c", max_steps=900)
+    Terminal(lab).expect("toy c has the hash .* but `a` had")
+
+
+def test_key_stops_a_motion_that_is_found_and_removed_files_pass_on_no_label(lab):
+    prepare(lab)
+    lab.ask("start")
     terminal = Terminal(lab)
-    for number in (2, 3):
-        terminal.start(number)
-        terminal.label("y")
-    terminal.expect("toy c has the hash .* but `a` had")
+    until(lambda: "[space] stop" in terminal.screen())
+    terminal.tmux("send-keys", "Space")
+    terminal.start(1)
+    assert lab.status()["stops"] > 0
+    terminal.label("f")
+
+    terminal.expect("Trial 2 of")
+    day = lab.folder / "sessions/day"
+    (day / "episode-000001.mcap").unlink()
+    (day / "episode-000002.mcap").write_bytes(b"\x89MCAP0\r\n")
+    terminal.press("[h] home", "h")
+    terminal.start(1)
+    terminal.label("y")
+    report = lab.tactus("report", day)[1]
+    assert [labels_of(each) for each in report["episodes"]] == [
+        [("success", "posé", None)]
+    ]
+    assert "000001.labels.jsonl has no recording" in report["remarks"][0]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,10 @@ use super::values;
 use crate::export::lerobot::Dataset;
 use crate::export::video;
 use crate::recording::{Playback, Standing, Synopsis, episodes_in};
+use crate::words::count;
 
 #[derive(clap::Args)]
-#[group(id = "format", required = true, args = ["video", "lerobot"])]
+#[command(group = clap::ArgGroup::new("format").required(true).args(["video", "lerobot"]))]
 pub struct Args {
     /// An episode's .mcap file, or for --lerobot a folder of them
     source: PathBuf,
@@ -87,9 +88,9 @@ fn dataset(args: &Args, folder: &Path, output: &Output) -> Result<()> {
         .map(|(file, why)| format!("left out {}: {why}", shell_word(file)))
         .collect();
     lines.push(format!(
-        "{} has {} episodes and {frames} frames",
+        "{} has {} and {frames} frames",
         shell_word(folder),
-        exported.len()
+        count(exported.len(), "episode")
     ));
     let left_out: Vec<_> = left_out
         .iter()

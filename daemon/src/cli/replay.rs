@@ -14,6 +14,7 @@ use crate::export::arrays::Arrays;
 use crate::recording::{Header, Playback, episodes_in};
 use crate::runners::recompute::{bundle_of, policy_of};
 use crate::runners::replay::{Replay, replay, replay_control};
+use crate::words::count;
 use crate::{onnx_runtime, verified};
 
 /// What recomputes a recorded episode.
@@ -133,14 +134,7 @@ fn dump(path: &Path, policy: &Policy, replay: &Replay) -> Result<()> {
 }
 
 fn verdict(replay: &Replay, control_only: bool) -> String {
-    let ticks = match replay.first_tick {
-        0 => format!("{} ticks", replay.ticks),
-        first => format!(
-            "from the snapshot at tick {}, {} ticks",
-            first - 1,
-            replay.ticks
-        ),
-    };
+    let ticks = count(replay.ticks, "tick");
     let mut text = match (replay.first_divergence, replay.tolerance) {
         (Some(tick), _) => format!("the {} ticks before tick {tick} match", replay.ticks - 1),
         (None, _) if control_only => {
@@ -151,6 +145,11 @@ fn verdict(replay: &Replay, control_only: bool) -> String {
             "{ticks} recomputed, equal within {tolerance:.0e} (on a GPU, or another build, back end or CPU)"
         ),
     };
+    if let Some(last) = replay.first_tick.checked_sub(1) {
+        text += &format!(
+            "\nmemory came from the snapshot at tick {last}; ticks 0-{last} were not read or checked"
+        );
+    }
     text.extend(
         replay
             .incomplete
@@ -206,7 +205,7 @@ fn folder(mut replayer: Replayer<'_>, output: &Output) -> Result<()> {
         "these are demonstrations: no policy ran, so there is nothing to recompute"
     );
 
-    let (mut results, mut lines, mut failed) = (Vec::new(), Vec::new(), 0);
+    let (mut results, mut lines, mut failed, mut cut) = (Vec::new(), Vec::new(), 0, 0);
     for (_, file) in files.iter().progress() {
         let replay = Playback::open(file).and_then(|mut playback| replayer.replay(&mut playback));
         let (mut result, failure, remark) = match replay {
@@ -217,6 +216,7 @@ fn folder(mut replayer: Replayer<'_>, output: &Output) -> Result<()> {
         result["failure"] = json!(failure);
         results.push(result);
         failed += failure.iter().count();
+        cut += usize::from(failure.is_none() && remark.is_some());
         lines.extend(
             failure
                 .or(remark)
@@ -226,15 +226,22 @@ fn folder(mut replayer: Replayer<'_>, output: &Output) -> Result<()> {
 
     let (episodes, demonstrations) = (files.len(), found - files.len());
     lines.extend(
-        (demonstrations > 0).then(|| format!("{demonstrations} demonstrations were passed over")),
+        (demonstrations > 0)
+            .then(|| format!("passed over: {}", count(demonstrations, "demonstration"))),
     );
     lines.push(format!(
-        "{} of {episodes} episodes replay as recorded",
-        episodes - failed
+        "{} of {} replay as recorded{}",
+        episodes - failed,
+        count(episodes, "episode"),
+        if cut > 0 {
+            format!(", {cut} of them only up to a cut")
+        } else {
+            String::new()
+        }
     ));
-    let report = json!({"episodes": episodes, "failed": failed, "demonstrations": demonstrations, "results": results});
+    let report = json!({"episodes": episodes, "failed": failed, "cut_short": cut, "demonstrations": demonstrations, "results": results});
     output.result(&report, lines.join("\n"))?;
-    ensure!(failed == 0, "{failed} episodes do not replay");
+    ensure!(failed == 0, "{} failed", count(failed, "episode"));
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use super::output::Output;
 use super::values;
 use crate::export::write_whole;
 use crate::report::{self, Report};
+use crate::words::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,7 +51,8 @@ pub fn run(args: Args, output: &Output) -> Result<()> {
     let unreadable = report.unreadable.len();
     ensure!(
         unreadable == 0,
-        "the report lacks {unreadable} recordings that cannot be read; mend them, or move them away"
+        "the report lacks {} that cannot be read; mend or move what it names",
+        count(unreadable, "recording")
     );
     Ok(())
 }

@@ -20,7 +20,7 @@ use crate::messages::{
 use crate::recording::{Standing, Synopsis};
 use crate::report::{self, Report};
 use crate::rig::HOME;
-use crate::trials::{MAX_STAGES, Next, Plan, Trial};
+use crate::trials::{MAX_STAGES, Next, Plan, Policy, Trial};
 
 const STAGE_KEYS: &[u8; MAX_STAGES] = b"123456789ABCDEFGHIJK";
 const REDRAW: Duration = Duration::from_millis(200);
@@ -106,19 +106,22 @@ impl Bench<'_> {
         }
     }
 
-    /// Any key stops the motion, but the one that began it: that may still be held down.
-    async fn carry_out(&mut self, command: Command, own_key: char) -> Result<Option<Status>> {
+    /// Sends any command, and waits until the robot is at rest. Any key stops it, but the one that
+    /// began the motion: that may still be held down.
+    async fn carry_out(&mut self, order: Option<(Command, char)>) -> Result<Option<Status>> {
         let (client, line, keys) = (self.client, &self.line, &mut self.keys);
-        let beating = command.heartbeat();
+        let (command, own_key) = order.unzip();
+        let beating = command.as_ref().and_then(Command::heartbeat);
         let work = async {
-            let accepted = client.send(command).await?;
-            client
-                .settle(accepted, |status| {
-                    line.set_message(format!("{}  [space] stop", state_line(status)))
-                })
-                .await
+            let since = match command {
+                Some(command) => client.send(command).await?,
+                None => client.status().await?,
+            };
+            let show =
+                |status: &Status| line.set_message(format!("{}  [space] stop", state_line(status)));
+            client.settle(since, show).await
         };
-        let stop_key = async { while keys.key().await.is_ok_and(|key| key == own_key) {} };
+        let stop_key = async { while keys.key().await.is_ok_and(|key| Some(key) == own_key) {} };
 
         let result = tokio::select! {
             status = work => status,
@@ -203,25 +206,21 @@ impl Bench<'_> {
     }
 
     async fn note(&mut self, episode: &Synopsis) -> Result<()> {
-        self.line.set_message("");
+        self.line.finish_and_clear();
         let note = self
             .keys
             .line(|| progress("  type the note, then Enter:"))
             .await?;
+        self.line = live_line();
         match episode.labels.last().filter(|_| !note.is_empty()) {
             Some(last) => self.save(episode, last.label, None, Some(note)).await,
             None => Ok(()),
         }
     }
 
-    /// Has the daemon use the trial's bundle, which must still be what ran under that name.
-    async fn load(
-        &mut self,
-        trial: &Trial<'_>,
-        status: &Status,
-        episodes: &[Synopsis],
-    ) -> Result<()> {
-        let (name, source) = (&trial.policy.name, trial.policy.source()?);
+    /// Has the daemon use a policy's bundle, which must still be what ran under that name.
+    async fn load(&mut self, policy: &Policy, episodes: &[Synopsis]) -> Result<()> {
+        let (name, source, status) = (&policy.name, policy.source()?, self.client.status().await?);
         if self.hashes.get(name) == Some(&status.bundle_hash) {
             return Ok(());
         }
@@ -291,7 +290,13 @@ impl Bench<'_> {
             return Ok(("r", "[r] recover  "));
         }
 
-        self.load(trial, &status, episodes).await?;
+        // Each bundle is tried before the first trial, so that none is refused in the afternoon.
+        for policy in self.plan.policies() {
+            if policy.name != trial.policy.name && !self.hashes.contains_key(&policy.name) {
+                self.load(policy, episodes).await?;
+            }
+        }
+        self.load(trial.policy, episodes).await?;
         if self.announced != Some((trial.number, true)) && !status.dry_run {
             return Ok(("h", "[h] home  "));
         }
@@ -307,18 +312,17 @@ impl Bench<'_> {
     /// Asks for one key, and acts on it. Says whether to go on.
     async fn step(&mut self) -> Result<bool> {
         // After a crash, the last motion may not have ended yet, or its bundle may still be loading.
-        let (client, line) = (self.client, &self.line);
-        let status = client
-            .settle(client.status().await?, |status| {
-                line.set_message(state_line(status))
-            })
-            .await?;
-        if status.loading.is_some() {
+        self.keys.forget();
+        if self
+            .carry_out(None)
+            .await?
+            .is_some_and(|status| status.loading.is_some())
+        {
             tokio::time::sleep(REDRAW).await;
             return Ok(true);
         }
 
-        let episodes = episodes_of(client, self.plan).await?;
+        let episodes = episodes_of(self.client, self.plan).await?;
         let trial = match self.plan.next(&episodes)? {
             Next::Label(episode) => return self.label(episode).await,
             Next::Run(trial) => Some(trial),
@@ -342,13 +346,13 @@ impl Bench<'_> {
         match (key, trial, last) {
             ('n', _, Some(last)) => self.note(last).await?,
             ('l', _, Some(last)) => return self.label(last).await,
-            ('r', ..) => drop(self.carry_out(Command::Recover, key).await?),
+            ('r', ..) => drop(self.carry_out(Some((Command::Recover, key))).await?),
             ('h', Some(trial), _) => {
                 let home = Command::Home(HomeOptions {
                     pose: None,
                     heartbeat: Some(heartbeat()),
                 });
-                let status = self.carry_out(home, key).await?;
+                let status = self.carry_out(Some((home, key))).await?;
                 self.announced = Some((
                     trial.number,
                     status.is_some_and(|status| is_at(&status, HOME)),
@@ -360,7 +364,7 @@ impl Bench<'_> {
                     bundle_hash: self.hashes.get(&trial.policy.name).cloned(),
                     ..trial.start_options()
                 });
-                if self.carry_out(start, key).await?.is_some() {
+                if self.carry_out(Some((start, key))).await?.is_some() {
                     self.announced = None;
                 }
             }

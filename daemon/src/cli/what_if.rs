@@ -22,9 +22,9 @@ const OPEN_LOOP: &str =
 const PLOT_WIDTH: usize = 48;
 
 #[derive(clap::Args)]
-#[group(id = "change", required = true, multiple = true, args = [
+#[command(group = clap::ArgGroup::new("change").required(true).multiple(true).args([
     "bundle", "backend", "seed", "instruction", "sampler", "clear_memory", "memory_from", "blank_camera", "blank_ticks",
-])]
+]))]
 pub struct Args {
     /// An episode's .mcap file
     file: PathBuf,

@@ -74,7 +74,7 @@ impl Default for Colours {
 
 impl Colours {
     pub fn add(&mut self, rgb: &[u8]) {
-        for pixel in rgb.chunks_exact(3) {
+        for pixel in rgb.as_chunks::<3>().0 {
             for (levels, level) in self.0.iter_mut().zip(pixel) {
                 levels[usize::from(*level)] += 1;
             }

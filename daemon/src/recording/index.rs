@@ -42,6 +42,11 @@ fn summary_start(file: &File) -> Option<u64> {
     (footer[0] == op::FOOTER && footer.ends_with(MAGIC) && start > 0).then_some(start)
 }
 
+/// Whether it has the end that a recording gets when it is closed.
+pub(super) fn is_finished(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| summary_start(&file).is_some())
+}
+
 fn entry(opcode: u8, body: &[u8], own_offset: u64) -> Result<(String, u64)> {
     let mut fields = Fields(body);
     let (offset, before_name) = match opcode {

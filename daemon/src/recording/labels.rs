@@ -11,6 +11,7 @@ use super::Reader;
 use super::session::sync_name;
 use crate::messages::{LabelOptions, Verdict};
 
+pub(super) const EXTENSION: &str = "labels.jsonl";
 const MAX_NOTE_BYTES: usize = 2000;
 const MAX_STAGE_BYTES: usize = 64;
 
@@ -23,8 +24,17 @@ pub struct Label {
     pub at: Option<String>,
 }
 
-fn path_for(recording: &Path) -> PathBuf {
-    recording.with_extension("labels.jsonl")
+pub fn path_for(recording: &Path) -> PathBuf {
+    recording.with_extension(EXTENSION)
+}
+
+/// The files of labels in a folder whose recordings are not there.
+pub fn orphans(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    let files = folder.read_dir().into_iter().flatten().flatten();
+    files.map(|entry| entry.path()).filter(|path| {
+        let recording = path.with_extension("").with_extension("mcap");
+        path_for(&recording) == *path && !recording.exists()
+    })
 }
 
 /// A line that just stops was being written when the power failed, and was never confirmed.

@@ -18,7 +18,7 @@ pub use reader::Reader;
 pub use recorder::{Recorder, Take, Written};
 pub use session::{Session, episodes_in};
 pub use space::Space;
-pub use synopsis::{Standing, Synopsis};
+pub use synopsis::{Standing, Synopsis, path_as_text};
 pub use writer::Writer;
 
 use std::path::PathBuf;

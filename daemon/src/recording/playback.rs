@@ -8,7 +8,7 @@ use mcap::McapError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::index::Index;
+use super::index::{Index, is_finished};
 use super::{BOOKMARK, Header, Reader, TickRecord};
 use crate::messages::Outcome;
 
@@ -141,16 +141,20 @@ impl Iterator for Playback {
             return None;
         }
         let next = self.next;
+        let ends_early = || match is_finished(&self.path) {
+            true => Flaw::Corrupt(next, "it was closed, but its records end early".into()),
+            false => Flaw::CutShort(next),
+        };
         self.end = Some(match (self.reader.next_tick(), &self.reader.outcome) {
             (Ok(Some(tick)), _) if tick.tick == next => {
                 self.next += 1;
                 return Some(tick);
             }
             (Ok(None), Some(outcome)) if outcome.ticks == next => Ok(()),
-            (Ok(None), None) => Err(Flaw::CutShort(next)),
+            (Ok(None), None) => Err(ends_early()),
             (Ok(_), _) => Err(Flaw::Gap(next)),
             (Err(error), _) => Err(match error.downcast_ref() {
-                Some(McapError::UnexpectedEof) => Flaw::CutShort(next),
+                Some(McapError::UnexpectedEof) => ends_early(),
                 _ => Flaw::Corrupt(next, error.to_string()),
             }),
         });

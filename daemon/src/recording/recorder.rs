@@ -26,10 +26,14 @@ const COUNT_EVERY: u64 = 60;
 pub struct Written(Arc<AtomicI32>);
 
 impl Written {
+    fn is_behind(&self) -> bool {
+        self.0.load(Ordering::SeqCst) > 0
+    }
+
     /// Gives the files of the episodes that have ended a few seconds to be closed.
     pub fn wait(&self) {
         let began = Instant::now();
-        while self.0.load(Ordering::SeqCst) > 0 && began.elapsed() < Duration::from_secs(3) {
+        while self.is_behind() && began.elapsed() < Duration::from_secs(3) {
             std::thread::sleep(Duration::from_millis(2));
         }
     }
@@ -136,7 +140,7 @@ impl Recorder {
 
     /// `path` was free a moment ago, but the last episode may not have reached the disk by then.
     pub fn check_ready(&self, path: Option<&PathBuf>) -> Result<(), String> {
-        let taken = path.is_some() && path == self.newest.as_ref();
+        let taken = path.is_some() && path == self.newest.as_ref() && self.written.is_behind();
         if taken || self.jobs.is_full() || self.backlog() as usize == BACKLOG_TICKS {
             let folder = self.session.folder().display();
             return Err(format!(

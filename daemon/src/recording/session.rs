@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tactus_models::Bundle;
 
+use super::labels;
+
 #[derive(Clone, Debug)]
 pub struct Session {
     folder: PathBuf,
@@ -14,12 +16,14 @@ pub struct Session {
     earlier: u64,
 }
 
+/// Of a recording or its labels. Labels that outlive a recording must not pass to a new one.
 pub(super) fn episode_number(entry: &DirEntry) -> Option<u32> {
     let name = entry.file_name().into_string().ok()?;
-    name.strip_prefix("episode-")?
-        .strip_suffix(".mcap")?
+    let (number, kind) = name.strip_prefix("episode-")?.split_once('.')?;
+    number
         .parse()
         .ok()
+        .filter(|_| ["mcap", labels::EXTENSION].contains(&kind))
 }
 
 fn find_episodes(folder: &Path, depth: u32, found: &mut Vec<PathBuf>) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::digest::Digest;
 use super::index::Index;
@@ -39,6 +39,7 @@ impl std::fmt::Display for Standing {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Synopsis {
+    #[serde(serialize_with = "path_as_text")]
     pub recording: PathBuf,
     pub trial: Option<TrialTag>,
     pub policy: String,
@@ -64,6 +65,10 @@ pub struct Synopsis {
     /// A JPEG.
     #[serde(skip)]
     pub stills: Option<Vec<u8>>,
+}
+
+pub fn path_as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }
 
 /// The outcome and the stills. Only a file that lacks them is read through.

@@ -1,5 +1,6 @@
 //! The statistics of recorded episodes, by policy.
 
+mod gather;
 mod page;
 mod table;
 mod text;
@@ -11,10 +12,9 @@ pub use text::text;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
-use anyhow::Result;
 use serde::Serialize;
 
-use crate::recording::{Standing, Synopsis, episodes_in};
+use crate::recording::{Standing, Synopsis, path_as_text};
 use crate::statistics::{median, paired_p, wilson95};
 use crate::timings::Summary;
 
@@ -80,6 +80,7 @@ pub struct Comparison {
 
 #[derive(Serialize)]
 pub struct Unreadable {
+    #[serde(serialize_with = "path_as_text")]
     pub recording: PathBuf,
     pub error: String,
 }
@@ -92,6 +93,8 @@ pub struct Report {
     pub comparisons: Vec<Comparison>,
     pub episodes: Vec<Synopsis>,
     pub unreadable: Vec<Unreadable>,
+    /// What is odd about the files.
+    pub remarks: Vec<String>,
 }
 
 impl Score {
@@ -188,34 +191,69 @@ impl Policy {
     }
 }
 
-/// Episodes belong together if they ran the same bundle under the same name on the same task.
+/// Episodes belong together if they ran the same bundle under the same name, on the same task with
+/// the same stages.
 fn by_policy(episodes: &[Synopsis]) -> Vec<Policy> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (place, episode) in episodes.iter().enumerate() {
-        let key = (&episode.task, &episode.policy, &episode.bundle_hash);
+        let key = (
+            &episode.task,
+            &episode.policy,
+            &episode.bundle_hash,
+            &episode.stages,
+        );
         groups.entry(key).or_default().push(place);
     }
     let tasks: HashSet<_> = groups.keys().map(|(task, ..)| *task).collect();
-    let mut namesakes = HashMap::<_, usize>::new();
-    for (task, name, _) in groups.keys() {
-        *namesakes.entry((*task, *name)).or_default() += 1;
+    let mut namesakes = HashMap::<_, Vec<_>>::new();
+    for (task, name, hash, stages) in groups.keys() {
+        namesakes
+            .entry((*task, *name))
+            .or_default()
+            .push((*hash, *stages));
     }
 
-    let policies = groups.into_iter().map(|((task, name, hash), members)| {
-        let mut title = name.clone();
-        title.extend(
-            hash.iter()
-                .filter(|_| namesakes[&(task, name)] > 1)
-                .map(|hash| format!(" {hash:.8}")),
-        );
-        title.extend(
-            task.iter()
-                .filter(|_| tasks.len() > 1)
-                .map(|task| format!(" on {task}")),
-        );
-        Policy::new(title, members, episodes)
-    });
+    let policies = groups
+        .into_iter()
+        .map(|((task, name, hash, stages), members)| {
+            let (mut title, namesakes) = (name.clone(), &namesakes[&(task, name)]);
+            if namesakes.iter().any(|(theirs, _)| *theirs != hash) {
+                title.extend(hash.iter().map(|hash| format!(" {hash:.8}")));
+            }
+            if namesakes.iter().any(|(_, theirs)| *theirs != stages) {
+                title.extend(
+                    episodes[members[0]]
+                        .trial
+                        .iter()
+                        .map(|trial| format!(" in {}", trial.plan)),
+                );
+            }
+            title.extend(
+                task.iter()
+                    .filter(|_| tasks.len() > 1)
+                    .map(|task| format!(" on {task}")),
+            );
+            Policy::new(title, members, episodes)
+        });
     policies.collect()
+}
+
+/// A trial that was void, ran again, and then had its first label corrected.
+fn repeated_trials(episodes: &[Synopsis]) -> Vec<String> {
+    let mut first = HashMap::new();
+    let repeats = episodes
+        .iter()
+        .filter(|episode| episode.result.is_counted())
+        .filter_map(|episode| {
+            let trial = episode.trial.as_ref()?;
+            let earlier = first.insert((&trial.plan, trial.number), &episode.recording)?;
+            Some(format!(
+                "{} also ran as {}, and both count; label one void if it should not",
+                episode.title(),
+                earlier.display()
+            ))
+        });
+    repeats.collect()
 }
 
 impl Comparison {
@@ -286,29 +324,10 @@ impl Report {
             comparisons: pairs
                 .filter_map(|pair| Comparison::new(pair, &episodes))
                 .collect(),
+            remarks: repeated_trials(&episodes),
             policies,
             episodes,
             unreadable,
         }
-    }
-
-    /// Of the recordings in these folders. One that is named twice counts once.
-    pub fn read(folders: &[PathBuf]) -> Result<Self> {
-        let (mut episodes, mut unreadable, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        for folder in folders {
-            for recording in episodes_in(folder)? {
-                if !seen.insert(recording.canonicalize().unwrap_or(recording.clone())) {
-                    continue;
-                }
-                match Synopsis::read(&recording) {
-                    Ok(episode) => episodes.push(episode),
-                    Err(error) => unreadable.push(Unreadable {
-                        recording,
-                        error: format!("{error:#}"),
-                    }),
-                }
-            }
-        }
-        Ok(Self::new(episodes, unreadable))
     }
 }

@@ -110,6 +110,10 @@ pub fn html(report: &Report, title: &str) -> String {
                     h2 { "Unreadable" }
                     ul { @for file in &report.unreadable { li { (file.error) } } }
                 }
+                @if !report.remarks.is_empty() {
+                    h2 { "Remarks" }
+                    ul { @for remark in &report.remarks { li { (remark) } } }
+                }
                 @for (heading, episodes) in lists.filter(|(_, episodes)| !episodes.is_empty()) {
                     h2 { (heading) " (" (episodes.len()) ")" }
                     div.episodes { table {

@@ -2,6 +2,7 @@
 
 use super::{Comparison, Policy, Report, Score, Spread};
 use crate::recording::{Standing, Synopsis};
+use crate::words::count;
 
 /// The terminal lists this many episodes of a kind. The other outputs have all.
 const LISTED: usize = 20;
@@ -95,7 +96,7 @@ impl Comparison {
         let ([first, second], [only_first, only_second]) = (&self.policies, self.only);
         let faults = match self.pairs_with_a_fault {
             0 => String::new(),
-            count => format!(" ({count} with a runtime fault)"),
+            pairs => format!(" ({pairs} with a runtime fault)"),
         };
         let finding = match self.within_noise {
             true => "The difference is within noise".into(),
@@ -110,8 +111,8 @@ impl Comparison {
             format!("= {:.3}", self.p)
         };
         format!(
-            "On {} matched starts{faults}, {only_first} succeeded only with {first}, and {only_second} only with {second}.\n{finding} (p {p}).",
-            self.pairs
+            "On {}{faults}, {only_first} succeeded only with {first}, and {only_second} only with {second}.\n{finding} (p {p}).",
+            count(self.pairs, "matched start")
         )
     }
 }
@@ -143,7 +144,7 @@ impl Report {
     }
 
     pub(super) fn headline(&self) -> String {
-        let mut text = format!("{} episodes", self.episodes.len());
+        let mut text = count(self.episodes.len(), "episode");
         if self.policies.len() > 1 {
             text += &format!("; of all policies together, {}", self.score.rate());
         }
@@ -199,10 +200,10 @@ pub fn text(report: &Report) -> String {
         .lists()
         .map(|(heading, episodes)| (heading, episodes.into_iter().map(line).collect::<Vec<_>>()));
     let unreadable = report.unreadable.iter().map(|file| file.error.clone());
-    for (heading, items) in lists
-        .into_iter()
-        .chain([("Unreadable", unreadable.collect())])
-    {
+    for (heading, items) in lists.into_iter().chain([
+        ("Unreadable", unreadable.collect()),
+        ("Remarks", report.remarks.clone()),
+    ]) {
         lines.extend((!items.is_empty()).then(|| format!("\n{heading}:")));
         lines.extend(items.iter().take(LISTED).map(|item| format!("  {item}")));
         lines.extend(

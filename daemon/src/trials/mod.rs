@@ -2,7 +2,7 @@
 
 mod plan;
 
-pub use plan::{MAX_STAGES, Plan, Trial};
+pub use plan::{MAX_STAGES, Plan, Policy, Trial};
 
 use std::collections::HashMap;
 

@@ -124,7 +124,7 @@ impl Plan {
     }
 
     fn check(&self) -> Result<()> {
-        check_plan_name(&self.name).map_err(|problem| anyhow!("name: {problem}"))?;
+        check_plan_name(&self.name).map_err(|problem| anyhow!("{problem} in the key `name`"))?;
         ensure!(
             (1..=MAX_TRIALS).contains(&self.trials()),
             "`rounds` times the number of [[policy]] must be from 1 to {MAX_TRIALS}"

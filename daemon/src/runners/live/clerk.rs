@@ -10,7 +10,7 @@ use super::threads::{Priority, Threads};
 use crate::bus::{Inboxes, NewestStatus, Request};
 use crate::control::supervisor::State;
 use crate::messages::{Answer, Command, LabelOptions};
-use crate::recording::{Session, Synopsis, Written, labels};
+use crate::recording::{Reader, Session, Synopsis, Written, labels};
 
 struct Clerk {
     session: Session,
@@ -56,10 +56,12 @@ impl Clerk {
         if !folder.exists() {
             return Ok(Vec::new());
         }
-        // A kill just as an episode began can leave an empty file.
+        // A crash just as an episode began leaves a file with no header. A report names it.
         (Session::open(&folder)?.episodes()?.iter())
-            .filter(|file| !file.metadata().is_ok_and(|file| file.len() == 0))
-            .map(|file| Synopsis::read(file))
+            .filter(|file| labels::path_for(file).exists() || Reader::open(file).is_ok())
+            .map(|file| {
+                Synopsis::read(file).context("mend this, or move it out of the plan's folder")
+            })
             .collect()
     }
 
