@@ -5,10 +5,12 @@
 pub mod bus;
 pub mod cli;
 pub mod config;
+pub mod console;
 pub mod control;
 pub mod export;
 pub mod messages;
 pub mod onnx_runtime;
+pub mod pictures;
 pub mod plot;
 pub mod recording;
 pub mod report;

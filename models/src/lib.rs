@@ -33,7 +33,7 @@ pub use channels::{ActionKind, Channels};
 pub use error::{Error, Result};
 pub use image::Preparer;
 pub use manifest::{CameraSpec, Manifest, Timing};
-pub use memory::{Consolidation, Coverage, Merge};
+pub use memory::{Activity, Consolidation, Coverage, Merge};
 pub use noise::noise;
 pub use observer::{Encoded, Ledger, Observer};
 pub use planner::{PlanInput, Planner};

@@ -9,7 +9,9 @@ use crate::graph::{Feed, Graph, Port};
 use crate::language::Language;
 use crate::memory::{Bank, Memory, Preference};
 use crate::wiring::{Link, Seen, seen};
-use crate::{Channels, Consolidation, Coverage, Error, Manifest, PlanInput, Result, Tensor};
+use crate::{
+    Activity, Channels, Consolidation, Coverage, Error, Manifest, PlanInput, Result, Tensor,
+};
 
 enum Source {
     Seen(Seen),
@@ -227,6 +229,15 @@ impl Observer {
         let graphs = self.graphs();
         let tensor = |link: &Link| Tensor::new(link.port(&graphs), link.values(&graphs).into());
         self.features.iter().map(tensor).collect()
+    }
+
+    /// Call it after every step, since changes count from the last call.
+    pub fn activity(&mut self) -> Result<Option<Activity>> {
+        (self
+            .memory
+            .as_mut()
+            .map(|memory| memory.activity(self.steps)))
+        .transpose()
     }
 
     pub fn ledger(&self) -> Ledger {

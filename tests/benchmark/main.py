@@ -11,6 +11,7 @@ import server
 import skimage.data
 import steadiness
 import targets
+import watching
 from cases import CASES, EVERY
 from chores import chores
 from post_mortem import explanations, post_mortem
@@ -35,6 +36,7 @@ CHECKS = {
     "memory": steadiness.memory,
     "servo": steadiness.servo,
     "serve": server.serve,
+    "console": watching.console,
 }
 PARTS = [*CASES, *CHECKS, "post-mortem", "explain", "chores"]
 

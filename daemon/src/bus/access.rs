@@ -52,7 +52,9 @@ pub(super) fn control(rig: &Rig) -> Value {
         key::STATUS,
         key::JOINT_STATES,
         key::JOINT_COMMANDS,
+        key::TICKS,
         "camera/*",
+        "input/*",
     ];
     let watch: Vec<Rule> = vec![
         ("ingress", &["declare_subscriber"], all()),

@@ -10,7 +10,8 @@ use zenoh::query::{ConsolidationMode, QueryTarget};
 
 use super::{Credentials, Keys, key, session, zenoh_error};
 use crate::control::supervisor::State;
-use crate::messages::{Answer, Command, Heartbeat, Status};
+use crate::messages::{Answer, Command, Heartbeat, Status, TrialsOptions};
+use crate::recording::Synopsis;
 use crate::rig::is_tls;
 
 /// How much longer than the daemon a client waits for an answer.
@@ -35,10 +36,11 @@ pub struct Refused {
     reason: String,
 }
 
+#[derive(Clone)]
 pub struct Client {
-    session: Session,
+    pub(super) session: Session,
     endpoint: String,
-    keys: Keys,
+    pub(super) keys: Keys,
 }
 
 /// The first reply that is a `T`. Waiting for more would let any slow peer hold a stop up.
@@ -126,12 +128,22 @@ impl Client {
         self.ask(key::STATUS, "").await
     }
 
+    /// Whether the daemon's files are this machine's.
+    pub fn is_local(&self) -> bool {
+        !is_tls(&self.endpoint)
+    }
+
+    pub async fn beat_once(&self, heartbeat: Heartbeat) {
+        let put = self
+            .session
+            .put(self.keys.key(key::HEARTBEAT), heartbeat.id.to_string());
+        put.priority(Priority::RealTime).await.ok();
+    }
+
     /// Keeps the promise for as long as it is polled.
     pub async fn beat(&self, heartbeat: Heartbeat) -> ! {
-        let key = self.keys.key(key::HEARTBEAT);
         loop {
-            let put = self.session.put(&key, heartbeat.id.to_string());
-            put.priority(Priority::RealTime).await.ok();
+            self.beat_once(heartbeat).await;
             tokio::time::sleep(Duration::from_secs_f64(heartbeat.timeout_s / 10.0)).await;
         }
     }
@@ -141,7 +153,7 @@ impl Client {
         Ok(self.request(command).await?.status)
     }
 
-    pub async fn request(&self, command: Command) -> Result<Answer> {
+    async fn request(&self, command: Command) -> Result<Answer> {
         let name = command.name();
         let answer: Answer = self.ask(&format!("cmd/{name}"), &command.payload()).await?;
         ensure!(
@@ -152,6 +164,13 @@ impl Client {
             }
         );
         Ok(answer)
+    }
+
+    pub async fn episodes_of(&self, plan: &str) -> Result<Vec<Synopsis>> {
+        let answer = self
+            .request(Command::Trials(TrialsOptions { plan: plan.into() }))
+            .await?;
+        Ok(answer.episodes.unwrap_or_default())
     }
 
     /// Follows the status from `since` on until the robot is idle or in fault.

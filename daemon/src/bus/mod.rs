@@ -13,6 +13,7 @@ mod session;
 mod status;
 mod streams;
 mod throttle;
+mod watch;
 
 pub use arm::open_arm;
 pub use camera::ZenohCamera;
@@ -23,7 +24,8 @@ pub use joint_commands::{joint_command_publisher, receive_joint_commands};
 pub use operators::{Inboxes, Request, serve_operators};
 pub use session::{ENVIRONMENT, dial_arm_host, listen};
 pub use status::{NewestStatus, publish_status};
-pub use streams::{publish_joint_states, publish_previews};
+pub use streams::{publish_joint_states, publish_previews, publish_ticks};
+pub use watch::{Sight, Watch};
 
 use anyhow::Result;
 use zenoh::bytes::Encoding;
@@ -36,6 +38,7 @@ mod key {
     pub const HEARTBEAT: &str = "heartbeat";
     pub const JOINT_STATES: &str = "joint_states";
     pub const JOINT_COMMANDS: &str = "joint_commands";
+    pub const TICKS: &str = "ticks";
     pub const HOLD: &str = "arm/hold";
     pub const BULLETIN: &str = "arm/bulletin";
 }

@@ -1,4 +1,4 @@
-//! What the daemon publishes for watchers: joint states and camera previews.
+//! What the daemon publishes for watchers: joint states, ticks and pictures.
 //!
 //! Each stream polls a queue that a real-time thread fills, so no peer can hold that thread up.
 
@@ -6,39 +6,48 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use jpeg_encoder::{ColorType, Encoder};
 use tactus_drivers::camera::Frame;
+use tactus_models::{CameraSpec, Preparer};
 use tokio::time::MissedTickBehavior;
 use zenoh::bytes::Encoding;
 use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::{Session, Wait};
 
-use super::{Keys, key, zenoh_error};
+use super::{Keys, NewestStatus, key, zenoh_error};
 use crate::control::joints::ArmReport;
 use crate::messages::ros::{CompressedImage, Header, JointState, Message};
+use crate::pictures::{jpeg, png};
+use crate::recording::Audience;
 use crate::tap::Tap;
 
 const JOINT_STATES_PERIOD: Duration = Duration::from_millis(10);
 const PREVIEW_PERIOD: Duration = Duration::from_millis(100);
-const PREVIEW_QUALITY: u8 = 85;
+const TICKS_PERIOD: Duration = Duration::from_millis(30);
 
-/// Calls `poll` every `period`, for as long as the process runs.
-pub(super) async fn stream(
+async fn publisher(
     session: &Session,
     key: String,
     (encoding, priority): (Encoding, Priority),
-    period: Duration,
-    mut poll: impl FnMut(&Publisher<'_>) + Send + 'static,
-) -> Result<()> {
-    let publisher = (session
+) -> Result<Publisher<'static>> {
+    (session
         .declare_publisher(key)
         .encoding(encoding)
         .priority(priority))
     .congestion_control(CongestionControl::Drop)
     .await
-    .map_err(zenoh_error)?;
+    .map_err(zenoh_error)
+}
 
+/// Calls `poll` every `period`, for as long as the process runs.
+pub(super) async fn stream(
+    session: &Session,
+    key: String,
+    quality: (Encoding, Priority),
+    period: Duration,
+    mut poll: impl FnMut(&Publisher<'_>) + Send + 'static,
+) -> Result<()> {
+    let publisher = publisher(session, key, quality).await?;
     tokio::spawn(async move {
         let mut interval = tokio::time::interval(period);
         interval.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -94,37 +103,63 @@ pub async fn publish_joint_states(
     .await
 }
 
-fn preview(name: &str, frame: &Frame) -> Result<CompressedImage> {
-    let (mut data, [width, height]) = (Vec::new(), frame.size);
-    let encoder = Encoder::new(&mut data, PREVIEW_QUALITY);
-    encoder.encode(
-        &frame.rgb,
-        width.try_into()?,
-        height.try_into()?,
-        ColorType::Rgb,
-    )?;
+pub async fn publish_ticks(session: &Session, keys: &Keys, audience: Audience) -> Result<()> {
+    let quality = (Encoding::APPLICATION_JSON, Priority::DataLow);
+    stream(
+        session,
+        keys.key(key::TICKS),
+        quality,
+        TICKS_PERIOD,
+        move |publisher| {
+            for tick in audience.collect(watched(publisher)) {
+                publisher.put(tick).wait().ok();
+            }
+        },
+    )
+    .await
+}
 
-    Ok(CompressedImage {
-        header: Header::new(frame.captured, name),
-        format: "jpeg".into(),
-        data,
-    })
+/// A frame as the model gets it, without loss.
+fn prepared(spec: &CameraSpec, frame: &Frame) -> Result<Vec<u8>> {
+    png(
+        spec.size,
+        &Preparer::new(spec)?.prepare(frame.size, &frame.rgb)?,
+    )
 }
 
 pub async fn publish_previews(
     session: &Session,
     keys: &Keys,
     cameras: Vec<(String, Tap<Arc<Frame>>)>,
+    status: &NewestStatus,
 ) -> Result<()> {
     for (name, mut frames) in cameras {
-        let key = keys.key(&format!("camera/{name}"));
-        let quality = (Encoding::APPLICATION_CDR, Priority::Background);
+        let (quality, status) = (
+            (Encoding::APPLICATION_CDR, Priority::Background),
+            status.clone(),
+        );
+        let input = publisher(session, keys.key(&format!("input/{name}")), quality.clone()).await?;
 
-        stream(session, key, quality, PREVIEW_PERIOD, move |publisher| {
-            if let Some(frame) = frames.drain().last().filter(|_| watched(publisher))
-                && let Ok(image) = preview(&name, &frame)
+        let key = keys.key(&format!("camera/{name}"));
+        stream(session, key, quality, PREVIEW_PERIOD, move |captured| {
+            let Some(frame) = frames.drain().last() else {
+                return;
+            };
+            let put = |publisher: &Publisher<'_>, format: &str, data: Result<Vec<u8>>| {
+                let image = CompressedImage {
+                    header: Header::new(frame.captured, &name),
+                    format: format.into(),
+                    data: data.ok()?,
+                };
+                publisher.put(image.to_cdr()).wait().ok()
+            };
+            if watched(captured) {
+                put(captured, "jpeg", jpeg(frame.size, &frame.rgb));
+            }
+            if watched(&input)
+                && let Some(spec) = status.get().cameras.iter().find(|spec| spec.name == name)
             {
-                publisher.put(image.to_cdr()).wait().ok();
+                put(&input, "png", prepared(spec, &frame));
             }
         })
         .await?;

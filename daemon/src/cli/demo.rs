@@ -1,15 +1,18 @@
 //! `tactus demo`: the real daemon on the built-in simulator, with a scripted operator.
 
 use std::cell::Cell;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
 
+use super::console::DEFAULT_ADDRESS;
 use super::output::{Output, headline, live_line, progress, shell_word};
 use super::run::{interrupted, unless_panicked};
 use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
+use crate::console::Door;
 use crate::control::supervisor::State;
 use crate::messages::{Command, HomeOptions, Outcome, StartOptions, Status};
 use crate::onnx_runtime;
@@ -37,6 +40,10 @@ pub struct Args {
     /// Stay idle for an operator, until Ctrl-C
     #[arg(long, conflicts_with_all = ["episodes", "seed"])]
     wait: bool,
+
+    /// Wait for an operator, and serve the page for one
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = DEFAULT_ADDRESS, conflicts_with_all = ["episodes", "seed"])]
+    console: Option<SocketAddr>,
 }
 
 struct Operator {
@@ -154,6 +161,10 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
     config.zenoh.listen = Some(vec![args.listen.clone()]);
     let (robot, rig) = (config.robot.clone(), Rig::new(config)?);
 
+    let door = match args.console {
+        Some(address) => Some(Door::open(address).await?),
+        None => None,
+    };
     let runtime = onnx_runtime::install_and_load(rig.config.policy.backend)?;
     let session = || Session::given_or_dated(args.record.as_deref());
     let interrupted = interrupted()?;
@@ -170,8 +181,16 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
         logged: Cell::default(),
         outcomes: Vec::new(),
     };
+    let client = operator.client.clone();
     let work = async {
-        if args.wait {
+        if let Some(door) = door {
+            progress(&format!(
+                "\nOpen the console, and press Start. Ctrl-C ends the demo.\n  {}\n",
+                door.address()
+            ));
+            let dial = async |_: Option<&str>| Ok((client.clone(), client.status().await?));
+            tokio::try_join!(door.serve(dial, None, None), operator.watch()).map(drop)
+        } else if args.wait {
             operator.watch().await
         } else {
             operator.run_episodes(&args.trial).await

@@ -87,17 +87,7 @@ fn between(header: &Header, from: &[f64], to: &[f64]) -> Gap {
 
 impl Survey {
     fn row(&self, header: &Header, record: &TickRecord) -> Row {
-        let (observation, joints) = (&record.observation, &record.observation.joints);
-        let flags = [
-            (record.times.lateness > header.period(), "overrun"),
-            (record.response.plan_late_by > 0, "plan late"),
-            (joints.limited, "limited"),
-            (
-                observation.pictures.iter().any(|picture| picture.reused),
-                "frame reused",
-            ),
-            (record.command_dropped, "command dropped"),
-        ];
+        let joints = &record.observation.joints;
         let positions = header
             .policy
             .as_ref()
@@ -117,10 +107,7 @@ impl Survey {
             tick_ms: record.times.tick * 1e3,
             withheld: largest(header, withheld),
             following: between(header, &joints.commanded, &joints.measured),
-            flags: flags
-                .into_iter()
-                .filter_map(|(holds, flag)| holds.then_some(flag))
-                .collect(),
+            flags: record.flags(header.period()),
         }
     }
 

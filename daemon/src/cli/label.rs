@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rustix::fs::{Access, access};
 use serde_json::json;
 
 use super::output::{Output, shell_word};
@@ -45,10 +44,10 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
         recording: None,
     };
 
-    // The service's folders are open to its daemon alone, and another host's are not here at all.
+    // Another host's recordings are not here at all.
     let whole = file.as_deref().map(std::path::absolute).transpose()?;
     let through_daemon = |whole: &PathBuf| match whole.exists() {
-        true => access(whole.with_file_name(""), Access::WRITE_OK).is_err(),
+        true => !labels::may_add(whole),
         false => target.is_named(),
     };
     let recording = match whole {

@@ -3,6 +3,7 @@
 mod bench;
 mod certify;
 mod check;
+mod console;
 mod demo;
 mod explain;
 mod export;
@@ -34,7 +35,7 @@ use tactus_models::Backend;
 use self::output::Output;
 use self::target::Target;
 use crate::config::ConfigError;
-use crate::messages::{Command, HomeOptions, StartOptions};
+use crate::messages::{Command, Heartbeat, HomeOptions, StartOptions};
 use crate::onnx_runtime;
 use crate::service::vitals;
 
@@ -107,6 +108,8 @@ enum Action {
     Load(operate::LoadArgs),
     /// Show what the daemon is doing
     Status(Target),
+    /// Serve the operator's page, and print its address
+    Console(console::Args),
     /// Walk through a plan of trials, or go on with one
     Trials(trials::Args),
     /// Say how an episode went, or correct that
@@ -197,7 +200,7 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
                 time_limit.is_none_or(f64::is_finite),
                 "--time-limit must be finite"
             );
-            let heartbeat = foreground.then(operate::heartbeat);
+            let heartbeat = foreground.then(Heartbeat::promise);
             operate(
                 target,
                 Some(Command::Start(StartOptions {
@@ -215,7 +218,7 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         }
         Action::Stop(target) => operate(target, Some(Command::Stop)),
         Action::Home { pose, target } => {
-            let heartbeat = Some(operate::heartbeat());
+            let heartbeat = Some(Heartbeat::promise());
             operate(target, Some(Command::Home(HomeOptions { pose, heartbeat })))
         }
         Action::Recover(target) => operate(target, Some(Command::Recover)),
@@ -223,6 +226,7 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Eval(args) => simulate::eval(args, output),
         Action::Serve(args) => block_on(serve::run(args, output)),
         Action::Demonstrate(args) => simulate::demonstrate(args, output),
+        Action::Console(args) => block_on(console::run(args, output)),
         Action::Trials(args) => block_on(trials::run(args, output)),
         Action::Label(args) => block_on(label::run(args, output)),
         Action::Report(args) => report::run(args, output),

@@ -10,9 +10,8 @@ use super::target::Target;
 use crate::bus::Client;
 use crate::control::homing::arrived;
 use crate::control::supervisor::State;
-use crate::messages::{BundleSource, Command, Heartbeat, StartOptions, Status};
+use crate::messages::{BundleSource, Command, StartOptions, Status};
 use crate::rig::{HOME, Side};
-use crate::runners::live::random;
 
 #[derive(clap::Args)]
 pub struct LoadArgs {
@@ -100,14 +99,6 @@ fn describe(status: &Status) -> String {
 /// Whether the last motion has brought the arms to this pose.
 pub fn is_at(status: &Status, pose: &str) -> bool {
     status.reason == Some(arrived(pose))
-}
-
-/// What a command that stays in the foreground promises.
-pub fn heartbeat() -> Heartbeat {
-    Heartbeat {
-        id: random() >> 11,
-        timeout_s: 1.0,
-    }
 }
 
 /// Sends the command, and waits until the robot is idle or in fault.

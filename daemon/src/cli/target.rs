@@ -39,6 +39,13 @@ fn closed(path: &Path) -> anyhow::Error {
 }
 
 impl Target {
+    pub fn for_robot(&self, robot: Option<&str>) -> Self {
+        Self {
+            robot: robot.map(String::from).or(self.robot.clone()),
+            ..self.clone()
+        }
+    }
+
     pub fn is_named(&self) -> bool {
         self.connect.is_some() || self.credentials.is_some() || self.robot.is_some()
     }

@@ -1,26 +1,23 @@
 //! `tactus trials`: walks an operator through a plan, one key at a time.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::ProgressBar;
 
 use super::keyboard::Keyboard;
-use super::operate::{heartbeat, is_at};
+use super::operate::is_at;
 use super::output::{Output, live_line, plain, progress, shell_word};
 use super::run::interrupted;
 use super::target::Target;
 use crate::bus::{Client, Refused};
 use crate::control::supervisor::State;
-use crate::messages::{
-    Command, HomeOptions, LabelOptions, StartOptions, Status, TrialsOptions, Verdict,
-};
-use crate::recording::{Standing, Synopsis};
+use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, Status, Verdict};
+use crate::recording::Synopsis;
 use crate::report::{self, Report};
 use crate::rig::HOME;
-use crate::trials::{MAX_STAGES, Next, Plan, Policy, Trial};
+use crate::trials::{Bundles, MAX_STAGES, Next, Plan, Trial};
 
 const STAGE_KEYS: &[u8; MAX_STAGES] = b"123456789ABCDEFGHIJK";
 const REDRAW: Duration = Duration::from_millis(200);
@@ -39,8 +36,7 @@ struct Bench<'a> {
     client: &'a Client,
     keys: Keyboard,
     line: ProgressBar,
-    /// By policy, once the daemon has loaded its bundle.
-    hashes: HashMap<String, String>,
+    bundles: Bundles,
     /// The trial that was announced last, and whether the arm has been homed for it.
     announced: Option<(u32, bool)>,
 }
@@ -61,14 +57,6 @@ fn state_line(status: &Status) -> String {
         (state, Some(reason)) => format!("{state} ({reason})"),
         (state, None) => state.to_string(),
     })
-}
-
-async fn episodes_of(client: &Client, plan: &Plan) -> Result<Vec<Synopsis>> {
-    let plan = plan.name.clone();
-    let answer = client
-        .request(Command::Trials(TrialsOptions { plan }))
-        .await?;
-    Ok(answer.episodes.unwrap_or_default())
 }
 
 impl Bench<'_> {
@@ -218,46 +206,12 @@ impl Bench<'_> {
         }
     }
 
-    /// Has the daemon use a policy's bundle, which must still be what ran under that name.
-    async fn load(&mut self, policy: &Policy, episodes: &[Synopsis]) -> Result<()> {
-        let (name, source, status) = (&policy.name, policy.source()?, self.client.status().await?);
-        if self.hashes.get(name) == Some(&status.bundle_hash) {
-            return Ok(());
-        }
-        self.line.set_message(plain(&format!("loading {source}")));
-        let hash = self
-            .client
-            .send(Command::Load(source.clone()))
-            .await?
-            .bundle_hash;
-
-        for earlier in episodes
-            .iter()
-            .filter(|episode| episode.policy == *name && episode.result != Standing::Void)
-        {
-            let theirs = earlier.bundle_hash.as_deref().unwrap_or_default();
-            ensure!(
-                theirs == hash,
-                "{source} has the hash {hash}, but `{name}` had {theirs} in {}; put that bundle back, or give the plan a new `name`",
-                earlier.title()
-            );
-        }
-        self.hashes.insert(name.clone(), hash);
-        Ok(())
-    }
-
     fn announce(&self, trial: &Trial<'_>, episodes: &[Synopsis]) {
-        let tally = self.plan.policies().map(|policy| {
-            let own = || {
-                episodes
-                    .iter()
-                    .filter(|episode| episode.policy == policy.name && episode.result.is_counted())
-            };
-            let successes = own()
-                .filter(|episode| episode.result == Standing::Success)
-                .count();
-            format!("{} {successes}/{}", policy.name, own().count())
-        });
+        let tally = self
+            .plan
+            .tally(episodes)
+            .into_iter()
+            .map(|(name, successes, trials)| format!("{name} {successes}/{trials}"));
         let start = trial
             .start
             .map_or(String::new(), |start| format!(", start {}", start.name));
@@ -290,13 +244,10 @@ impl Bench<'_> {
             return Ok(("r", "[r] recover  "));
         }
 
-        // Each bundle is tried before the first trial, so that none is refused in the afternoon.
-        for policy in self.plan.policies() {
-            if policy.name != trial.policy.name && !self.hashes.contains_key(&policy.name) {
-                self.load(policy, episodes).await?;
-            }
-        }
-        self.load(trial.policy, episodes).await?;
+        self.line.set_message("loading the bundle");
+        self.bundles
+            .prepare(self.client, (self.plan, trial), episodes)
+            .await?;
         if self.announced != Some((trial.number, true)) && !status.dry_run {
             return Ok(("h", "[h] home  "));
         }
@@ -322,7 +273,7 @@ impl Bench<'_> {
             return Ok(true);
         }
 
-        let episodes = episodes_of(self.client, self.plan).await?;
+        let episodes = self.client.episodes_of(&self.plan.name).await?;
         let trial = match self.plan.next(&episodes)? {
             Next::Label(episode) => return self.label(episode).await,
             Next::Run(trial) => Some(trial),
@@ -350,7 +301,7 @@ impl Bench<'_> {
             ('h', Some(trial), _) => {
                 let home = Command::Home(HomeOptions {
                     pose: None,
-                    heartbeat: Some(heartbeat()),
+                    heartbeat: Some(Heartbeat::promise()),
                 });
                 let status = self.carry_out(Some((home, key))).await?;
                 self.announced = Some((
@@ -359,11 +310,7 @@ impl Bench<'_> {
                 ));
             }
             ('s', Some(trial), _) => {
-                let start = Command::Start(StartOptions {
-                    heartbeat: Some(heartbeat()),
-                    bundle_hash: self.hashes.get(&trial.policy.name).cloned(),
-                    ..trial.start_options()
-                });
+                let start = self.bundles.start(&trial, Heartbeat::promise());
                 if self.carry_out(Some((start, key))).await?.is_some() {
                     self.announced = None;
                 }
@@ -388,7 +335,7 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
         client: &client,
         keys,
         line: live_line(),
-        hashes: HashMap::new(),
+        bundles: Bundles::default(),
         announced: None,
     };
 
@@ -401,7 +348,7 @@ pub async fn run(args: Args, output: &Output) -> Result<()> {
     result
         .inspect_err(|_| progress("Every saved label is kept. Run the same command to go on."))?;
 
-    let mut episodes = episodes_of(&client, &plan).await?;
+    let mut episodes = client.episodes_of(&plan.name).await?;
     let folder = episodes
         .first()
         .and_then(|episode| Some(shell_word(episode.recording.parent()?)));

@@ -53,6 +53,16 @@ pub struct Heartbeat {
     pub timeout_s: f64,
 }
 
+impl Heartbeat {
+    /// What a command that stays in the foreground, or a page, promises.
+    pub fn promise() -> Self {
+        Self {
+            id: crate::runners::live::random() >> 11,
+            timeout_s: 1.0,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BundleSource {

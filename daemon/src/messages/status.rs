@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use tactus_drivers::clock::Stamp;
-use tactus_models::{Backend, Precision};
+use tactus_models::{Backend, CameraSpec, Precision};
 
 use crate::control::budget::Pacing;
 use crate::control::supervisor::State;
@@ -69,6 +69,11 @@ pub struct Status {
     #[serde(default)]
     pub precision: Precision,
     pub rate_hz: f64,
+    /// What the policy reads.
+    #[serde(default)]
+    pub cameras: Vec<CameraSpec>,
+    /// The folder that holds the sessions.
+    pub recordings: Option<PathBuf>,
     #[serde(flatten)]
     pub pacing: Pacing,
     pub real_time_priority: bool,

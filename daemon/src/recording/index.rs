@@ -9,10 +9,8 @@ use anyhow::{Context, Result, ensure};
 use mcap::MAGIC;
 use mcap::records::op;
 
-use super::records::{Fields, Record};
+use super::records::{Fields, PREFIX_BYTES, Record};
 
-/// A record's opcode and length.
-const PREFIX_BYTES: usize = 9;
 const FOOTER_BYTES: usize = PREFIX_BYTES + 20 + MAGIC.len();
 /// Of a record's body, this much holds the name of any of ours.
 const NAME_WITHIN_BYTES: u64 = 128;

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 use super::Reader;
@@ -26,6 +27,11 @@ pub struct Label {
 
 pub fn path_for(recording: &Path) -> PathBuf {
     recording.with_extension(EXTENSION)
+}
+
+/// The service's folders are open to its daemon alone, so labels for them go through that.
+pub fn may_add(recording: &Path) -> bool {
+    access(recording.with_file_name("."), Access::WRITE_OK).is_ok()
 }
 
 /// The files of labels in a folder whose recordings are not there.

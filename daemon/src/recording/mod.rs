@@ -1,5 +1,6 @@
 //! Recordings: a folder for a session, and one MCAP file for each episode.
 
+mod album;
 mod digest;
 mod index;
 pub mod labels;
@@ -11,14 +12,17 @@ mod session;
 mod skeleton;
 mod space;
 mod synopsis;
+mod view;
 mod writer;
 
+pub use album::Album;
 pub use playback::{Flaw, Playback};
 pub use reader::Reader;
 pub use recorder::{Recorder, Take, Written};
-pub use session::{Session, episodes_in};
+pub use session::{Session, episodes_in, own_episodes, within};
 pub use space::Space;
 pub use synopsis::{Standing, Synopsis, path_as_text};
+pub use view::{Audience, TickView};
 pub use writer::Writer;
 
 use std::path::PathBuf;
@@ -28,7 +32,7 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::camera::Frame;
 use tactus_drivers::clock::Stamp;
 use tactus_drivers::sim::Task;
-use tactus_models::{Bundle, CameraSpec, Consolidation, Manifest, Runtime, Timing};
+use tactus_models::{Activity, Bundle, CameraSpec, Consolidation, Manifest, Runtime, Timing};
 
 use crate::control::Action;
 use crate::control::budget::Pacing;
@@ -59,6 +63,7 @@ mod topic {
     pub const ACTION: &str = "/action";
     pub const PLAN: &str = "/plan";
     pub const MEMORY: &str = "/memory";
+    pub const ACTIVITY: &str = "/memory_activity";
     pub const EVENTS: &str = "/events";
     pub const TRANSFORMS: &str = "/tf";
     pub const DESCRIPTION: &str = "/robot_description";
@@ -148,6 +153,7 @@ pub struct Response {
     pub memory: Option<Vec<f32>>,
     /// With `memory`: what else a replay needs to begin after this tick.
     pub bookmark: Option<serde_json::Value>,
+    pub activity: Option<Activity>,
     pub consolidations: Vec<Consolidation>,
     pub events: Vec<serde_json::Value>,
 }
@@ -170,6 +176,29 @@ pub struct TickRecord {
     pub times: TickTimes,
     /// The response's command never left, because it had expired or this is a dry run.
     pub command_dropped: bool,
+}
+
+impl TickRecord {
+    /// What was amiss on this tick.
+    pub fn flags(&self, period: f64) -> Vec<&'static str> {
+        let flags = [
+            (self.times.lateness > period, "overrun"),
+            (self.response.plan_late_by > 0, "plan late"),
+            (self.observation.joints.limited, "limited"),
+            (
+                self.observation
+                    .pictures
+                    .iter()
+                    .any(|picture| picture.reused),
+                "frame reused",
+            ),
+            (self.command_dropped, "command dropped"),
+        ];
+        flags
+            .into_iter()
+            .filter_map(|(holds, flag)| holds.then_some(flag))
+            .collect()
+    }
 }
 
 impl Header {

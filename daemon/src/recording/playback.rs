@@ -32,7 +32,7 @@ impl Flaw {
 
 pub struct Playback {
     pub path: PathBuf,
-    reader: Reader,
+    pub(super) reader: Reader,
     next: u32,
     /// Once there are no more ticks.
     end: Option<Result<(), Flaw>>,
@@ -124,7 +124,7 @@ impl Playback {
         let attached: Attached<T> = serde_json::from_slice(&index.attachment(offset).ok()?).ok()?;
         let mut later = Self {
             path: self.path.clone(),
-            reader: self.reader.at(&self.path, offset, attached.channels).ok()?,
+            reader: Reader::at(&self.path, offset, self.header(), attached.channels).ok()?,
             next: tick,
             end: None,
         };

@@ -17,8 +17,8 @@ pub struct Reader {
     pub header: Header,
     /// Known once the last tick has been read, if the episode was closed properly.
     pub outcome: Option<Outcome>,
-    records: Records,
-    topics: HashMap<u16, String>,
+    pub(super) records: Records,
+    pub(super) topics: HashMap<u16, String>,
 }
 
 fn header(records: &mut Records) -> Result<Header> {
@@ -70,15 +70,15 @@ impl Reader {
         })
     }
 
-    /// Another reader of the same file, from a record at which these channels are known.
+    /// From a record of a file whose header and channels are known.
     pub(super) fn at(
-        &self,
         path: &Path,
         offset: u64,
+        header: &Header,
         topics: HashMap<u16, String>,
     ) -> Result<Self> {
         Ok(Self {
-            header: self.header.clone(),
+            header: header.clone(),
             outcome: None,
             records: Records::open(path, offset)?,
             topics,
@@ -126,6 +126,10 @@ impl Reader {
                 response.sent = JointTrajectory::from_cdr(data)?.into_actions()
             }
             topic::MEMORY => response.memory = Some(ros::Memory::from_cdr(data)?.values),
+            // Values that were not finite are null here, and the tick is whole all the same.
+            topic::ACTIVITY => {
+                response.activity = serde_json::from_str(&ros::Text::from_cdr(data)?.data).ok()
+            }
             topic::EVENTS => {
                 let event: serde_json::Value = ros::Text::from_cdr(data)?.data.parse()?;
                 if event["event"] == CONSOLIDATION_EVENT {

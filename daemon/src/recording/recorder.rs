@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
-use super::{Header, Session, Space, TickRecord, Writer};
+use super::{Audience, Header, Session, Space, TickRecord, Writer};
 use crate::config::{Config, Stall};
 use crate::control::End;
 use crate::messages::Outcome;
@@ -44,6 +44,7 @@ struct Job {
     header: Header,
     ticks: Receiver<TickRecord>,
     outcome: Receiver<Outcome>,
+    audience: Audience,
     failure: Arc<OnceLock<String>>,
     written: Written,
 }
@@ -52,6 +53,7 @@ pub struct Recorder {
     session: Session,
     pub space: Arc<Space>,
     pub written: Written,
+    pub audience: Audience,
     jobs: Sender<Job>,
     errors: Receiver<String>,
     /// The newest episode's queue, to tell its length.
@@ -80,6 +82,7 @@ impl Job {
         for record in &self.ticks {
             vitals::checkpoint("recorder");
             std::thread::sleep(Stall::on(stall, record.tick));
+            self.audience.offer(&self.header, &record);
             writer.write(record)?;
             count(writer.size()?);
         }
@@ -125,6 +128,7 @@ impl Recorder {
             session,
             space,
             written: Written::default(),
+            audience: Audience::default(),
             jobs,
             errors,
             waiting: None,
@@ -166,6 +170,7 @@ impl Recorder {
             header,
             ticks: tick_queue,
             outcome: outcome_queue,
+            audience: self.audience.clone(),
             failure: failure.clone(),
             written: self.written.clone(),
         };

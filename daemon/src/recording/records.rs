@@ -22,6 +22,9 @@ const READ_BYTES: usize = 1 << 16;
 /// At best, zstd packs a block of 128 KiB into 4 bytes.
 const MAX_PACKING_RATIO: u64 = 1 << 15;
 
+/// A record's opcode and length.
+pub(super) const PREFIX_BYTES: usize = 9;
+
 /// The kinds of MCAP record that an episode is read from.
 pub(super) enum Record {
     Channel { id: u16, topic: String },
@@ -37,6 +40,8 @@ pub(super) struct Records {
     parser: LinearReader,
     /// What is left of the last chunk.
     unpacked: VecDeque<Record>,
+    /// Where in the file that chunk begins and ends.
+    extent: [u64; 2],
 }
 
 impl<'a> Fields<'a> {
@@ -159,18 +164,28 @@ impl Records {
             file: BufReader::new(file),
             parser: LinearReader::new_with_options(options),
             unpacked: VecDeque::new(),
+            extent: [offset.max(mcap::MAGIC.len() as u64); 2],
         })
     }
 
+    /// An offset to open the file at, from which the next record will be found.
+    pub(super) fn place(&self) -> u64 {
+        self.extent[usize::from(self.unpacked.is_empty())]
+    }
+
     pub(super) fn next(&mut self) -> Result<Option<Record>> {
-        let parse = |opcode, body: &[u8]| match opcode {
-            op::CHUNK => unpack(body),
-            _ => Ok(Record::parse(opcode, body)?.into_iter().collect()),
+        let parse = |opcode, body: &[u8]| {
+            let records = match opcode {
+                op::CHUNK => unpack(body)?,
+                _ => Record::parse(opcode, body)?.into_iter().collect(),
+            };
+            Ok((records, PREFIX_BYTES + body.len()))
         };
         while self.unpacked.is_empty()
-            && let Some(records) = next_record(&mut self.parser, &mut self.file, parse)?
+            && let Some((records, length)) = next_record(&mut self.parser, &mut self.file, parse)?
         {
             self.unpacked = records;
+            self.extent = [self.extent[1], self.extent[1] + length as u64];
         }
         Ok(self.unpacked.pop_front())
     }

@@ -26,6 +26,24 @@ pub(super) fn episode_number(entry: &DirEntry) -> Option<u32> {
         .filter(|_| ["mcap", labels::EXTENSION].contains(&kind))
 }
 
+/// Where a path leads from a folder of recordings, unless that is outside it, also through a link.
+pub fn within(shelf: &Path, path: &Path) -> Result<PathBuf> {
+    let found = shelf.canonicalize().ok().and_then(|shelf| {
+        shelf
+            .join(path)
+            .canonicalize()
+            .ok()
+            .filter(|found| found.starts_with(&shelf))
+    });
+    found.with_context(|| {
+        format!(
+            "there is no {} among the recordings in {}",
+            path.display(),
+            shelf.display()
+        )
+    })
+}
+
 fn find_episodes(folder: &Path, depth: u32, found: &mut Vec<PathBuf>) -> Result<()> {
     let context = || format!("cannot read {}", folder.display());
     for entry in folder.read_dir().with_context(context)? {
@@ -46,6 +64,14 @@ fn find_episodes(folder: &Path, depth: u32, found: &mut Vec<PathBuf>) -> Result<
         }
     }
     Ok(())
+}
+
+/// The recordings in a folder itself, in order.
+pub fn own_episodes(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    find_episodes(folder, 0, &mut found)?;
+    found.sort();
+    Ok(found)
 }
 
 /// The recordings in a folder and in the folders just below it, in order. A file stands for itself.
@@ -121,13 +147,6 @@ impl Session {
 
     pub fn shelf(&self) -> &Path {
         &self.shelf
-    }
-
-    pub fn episodes(&self) -> Result<Vec<PathBuf>> {
-        let mut found = Vec::new();
-        find_episodes(&self.folder, 0, &mut found)?;
-        found.sort();
-        Ok(found)
     }
 
     /// The file for this process's nth episode, from 1.

@@ -229,6 +229,10 @@ impl Writer {
             let header = stamped.clone();
             out.message(topic::MEMORY, &ros::Memory { header, values })?;
         }
+        if let Some(activity) = &response.activity {
+            let data = serde_json::to_string(activity)?;
+            out.message(topic::ACTIVITY, &ros::Text { data })?;
+        }
         for consolidation in response.consolidations {
             let mut event = json!(consolidation);
             event["event"] = CONSOLIDATION_EVENT.into();

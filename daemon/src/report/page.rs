@@ -1,9 +1,9 @@
 //! A report as one page that needs no other file, and runs no script.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use maud::{DOCTYPE, Html, html};
 
 use super::{Policy, Report};
+use crate::pictures::jpeg_address;
 use crate::plot::{self, Bar};
 use crate::recording::{Standing, Synopsis};
 
@@ -73,7 +73,7 @@ fn row(episode: &Synopsis) -> Html {
             td.figure { @if let Some(sparc) = episode.sparc { (format!("{sparc:.2}")) } }
             td {
                 @if let Some(jpeg) = &episode.stills {
-                    img alt="Six frames, from first to last" loading="lazy" src={ "data:image/jpeg;base64," (BASE64_STANDARD.encode(jpeg)) };
+                    img alt="Six frames, from first to last" loading="lazy" src=(jpeg_address(jpeg));
                 }
             }
         }

@@ -143,6 +143,21 @@ impl Report {
         ]
     }
 
+    /// Each policy's score, and the comparisons.
+    pub fn findings(&self) -> Vec<String> {
+        let scores = self.policies.iter().map(|policy| {
+            format!(
+                "{}: {}; {}",
+                policy.name,
+                policy.score.rate(),
+                policy.score.rest()
+            )
+        });
+        scores
+            .chain(self.comparisons.iter().map(Comparison::sentence))
+            .collect()
+    }
+
     pub(super) fn headline(&self) -> String {
         let mut text = count(self.episodes.len(), "episode");
         if self.policies.len() > 1 {

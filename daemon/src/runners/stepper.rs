@@ -254,6 +254,7 @@ impl Stepper {
                 .and_then(|()| observer.remember(tick))
                 .map_err(model_fault)?;
             response.features = observer.features();
+            response.activity = observer.activity().map_err(model_fault)?;
         }
         if (number + 1).is_multiple_of(SNAPSHOT_EVERY) {
             let since = (number + 1 - SNAPSHOT_EVERY).div_ceil(self.stride);

@@ -1,7 +1,9 @@
 //! An evaluation's plan, and how far it has come. The daemon's recordings are its only state.
 
+mod bundles;
 mod plan;
 
+pub use bundles::Bundles;
 pub use plan::{MAX_STAGES, Plan, Policy, Trial};
 
 use std::collections::HashMap;
@@ -9,7 +11,7 @@ use std::collections::HashMap;
 use anyhow::{Result, ensure};
 
 use crate::messages::Verdict;
-use crate::recording::Synopsis;
+use crate::recording::{Standing, Synopsis};
 
 /// What is to be done next.
 pub enum Next<'a> {
@@ -35,6 +37,20 @@ impl Plan {
             episode.title()
         );
         Ok(())
+    }
+
+    /// Each policy's name, successes and counted trials.
+    pub fn tally(&self, episodes: &[Synopsis]) -> Vec<(&str, usize, usize)> {
+        let tally = self.policies().map(|policy| {
+            let own = || {
+                episodes
+                    .iter()
+                    .filter(|episode| episode.policy == policy.name && episode.result.is_counted())
+            };
+            let successes = own().filter(|episode| episode.result == Standing::Success);
+            (policy.name.as_str(), successes.count(), own().count())
+        });
+        tally.collect()
     }
 
     /// A trial is done once one of its episodes is labelled a success or a failure.

@@ -172,6 +172,28 @@ impl Graph {
         }
     }
 
+    /// About `count` of a carry's values, always the same ones. The graph must have run.
+    pub fn sample_carry(&self, input: usize, count: usize) -> Result<Vec<f32>> {
+        let (width, kept) = (
+            self.inputs[input].len(),
+            self.kept[input].expect("a carry is kept"),
+        );
+        match &self.buffers {
+            // An odd stride does not keep to one column of a shape in powers of two.
+            Buffers::Host(host) => Ok(host
+                .kept(input, kept)
+                .iter()
+                .copied()
+                .step_by((width / count) | 1)
+                .collect()),
+            // Each copy from a device costs a wait, so the values lie together.
+            Buffers::Staged(staged) => {
+                let first = width.saturating_sub(count) / 2;
+                staged.fetch(input, first..width.min(first + count))
+            }
+        }
+    }
+
     /// Sets a carry, or adds rows to a cache. Call `skip` once every kept input has its values.
     pub fn restore(&mut self, input: usize, values: &[f32]) -> Result<()> {
         let kept = self.kept[input].expect("only kept inputs are restored");

@@ -1,15 +1,17 @@
 //! A policy's memory: the `remember` graph, and the state that Rust keeps round it.
 
+mod activity;
 mod bank;
 mod spec;
 mod store;
 
+pub use activity::Activity;
 pub(crate) use bank::{Bank, Preference};
 pub use bank::{Consolidation, Coverage, Merge};
 pub(crate) use spec::MemorySpec;
 
 use self::store::Store;
-use crate::graph::{Feed, Graph, Port};
+use crate::graph::{Feed, Graph, Kept, Port};
 use crate::wiring::Link;
 use crate::{Error, Manifest, Result, Tensor};
 
@@ -26,6 +28,8 @@ pub(crate) struct Memory {
     pub graph: Graph,
     sources: Vec<Source>,
     stores: Vec<Store>,
+    /// By store: some of a carry's values, from the last `activity`.
+    samples: Vec<Vec<f32>>,
 }
 
 impl Memory {
@@ -66,6 +70,7 @@ impl Memory {
         Ok(Self {
             sources,
             graph,
+            samples: vec![Vec::new(); stores.len()],
             stores,
         })
     }
@@ -96,6 +101,7 @@ impl Memory {
 
     pub fn reset(&mut self) {
         self.graph.forget();
+        self.samples.iter_mut().for_each(Vec::clear);
         self.stores.iter_mut().for_each(Store::clear);
     }
 
@@ -112,6 +118,30 @@ impl Memory {
             Store::Bank { bank, .. } => Some(bank),
             _ => None,
         })
+    }
+
+    pub fn activity(&mut self, steps: u32) -> Result<Activity> {
+        let mut activity = Activity {
+            banks: self.coverage(),
+            ..Activity::default()
+        };
+        for (store, before) in self.stores.iter().zip(&mut self.samples) {
+            match *store {
+                Store::Kept(input, Kept::Carry { .. }) => {
+                    let now = self.graph.sample_carry(input, activity::SAMPLED)?;
+                    let name = self.graph.inputs[input].name.clone();
+                    activity
+                        .changes
+                        .push((name, activity::change(before, &now)));
+                    *before = now;
+                }
+                Store::Kept(_, Kept::Cache { rows, .. }) => {
+                    activity.cache = Some([steps, rows as u32])
+                }
+                Store::Window { .. } | Store::Bank { .. } => {}
+            }
+        }
+        Ok(activity)
     }
 
     pub fn coverage(&self) -> Vec<Coverage> {

@@ -97,6 +97,7 @@ impl Fitted {
 impl Brain {
     pub fn show_in(&self, status: &mut Status) {
         status.rate_hz = self.header.rate_hz;
+        status.cameras.clone_from(&self.header.cameras);
         status.precision = self.manifest.precision();
         status.reads_language = self.manifest.reads_language();
         if let Some(policy) = &self.header.policy {

@@ -1,6 +1,6 @@
 //! The thread that does a command's work on the disk, in order, before the tick thread sees it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use crossbeam::channel::{Sender, bounded};
@@ -10,7 +10,7 @@ use super::threads::{Priority, Threads};
 use crate::bus::{Inboxes, NewestStatus, Request};
 use crate::control::supervisor::State;
 use crate::messages::{Answer, Command, LabelOptions};
-use crate::recording::{Reader, Session, Synopsis, Written, labels};
+use crate::recording::{Reader, Session, Synopsis, Written, labels, own_episodes, within};
 
 struct Clerk {
     session: Session,
@@ -20,23 +20,10 @@ struct Clerk {
 }
 
 impl Clerk {
-    /// An operator may name only this daemon's own recordings.
-    fn among_recordings(&self, path: &Path) -> Result<PathBuf> {
-        let shelf = self.session.shelf().canonicalize()?;
-        let found = shelf.join(path).canonicalize().ok();
-        (found.filter(|found| found.starts_with(&shelf))).with_context(|| {
-            format!(
-                "there is no {} among the recordings in {}",
-                path.display(),
-                shelf.display()
-            )
-        })
-    }
-
     fn label(&self, options: &LabelOptions) -> Result<()> {
         self.written.wait();
         let recording = match &options.recording {
-            Some(path) => self.among_recordings(path)?,
+            Some(path) => within(self.session.shelf(), path)?,
             None => {
                 let status = self.status.get();
                 ensure!(
@@ -57,7 +44,7 @@ impl Clerk {
             return Ok(Vec::new());
         }
         // A crash just as an episode began leaves a file with no header. A report names it.
-        (Session::open(&folder)?.episodes()?.iter())
+        (own_episodes(&folder)?.iter())
             .filter(|file| labels::path_for(file).exists() || Reader::open(file).is_ok())
             .map(|file| {
                 Synopsis::read(file).context("mend this, or move it out of the plan's folder")
@@ -91,7 +78,10 @@ impl Clerk {
         if let Err(error) = done {
             request.command = Err(format!("{error:#}"));
         }
-        self.tick.try_send(request).ok();
+        // A listing has been answered, and must not clear the status's last refusal.
+        if !matches!(request.command, Ok(Command::Trials(_))) {
+            self.tick.try_send(request).ok();
+        }
     }
 }
 

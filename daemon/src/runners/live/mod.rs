@@ -218,6 +218,7 @@ impl Daemon {
             statuses: to_publisher,
             status: Status {
                 backend: runtime.backend(),
+                recordings: Some(session.shelf().into()),
                 ..status
             },
             rig: rig.clone(),
@@ -226,7 +227,8 @@ impl Daemon {
 
         let status = bus::publish_status(&zenoh, &keys, statuses, parts.status.clone()).await?;
         bus::publish_joint_states(&zenoh, &keys, rig.joint_names(), published_reports).await?;
-        bus::publish_previews(&zenoh, &keys, feeds.previews).await?;
+        bus::publish_previews(&zenoh, &keys, feeds.previews, &status).await?;
+        bus::publish_ticks(&zenoh, &keys, parts.recorder.audience.clone()).await?;
         metrics::serve(&rig, status.clone()).await?;
 
         let (closing, written) = (threads.closing(), parts.recorder.written.clone());

@@ -1,0 +1,155 @@
+//! What a page may have the robot do, and the plan that it follows.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use axum::extract::State;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Console, Failure};
+use crate::control::supervisor::State as Robot;
+use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, StartOptions};
+use crate::trials::{Next, Plan, Trial};
+
+/// The daemon takes 25 commands a second, and a listing is one.
+const LIST_EVERY: Duration = Duration::from_millis(400);
+
+/// A trial has the number that the page showed, in case another page has moved on.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub(super) enum Order {
+    Stop,
+    Start { instruction: Option<String> },
+    Home,
+    Recover,
+    Label(LabelOptions),
+    LoadTrial(u32),
+    StartTrial(u32),
+}
+
+impl Order {
+    /// Gives words for the operator, where the status would not show that it was done.
+    pub async fn carry_out(self, console: &Console, heartbeat: Heartbeat) -> Result<String> {
+        let client = console.hub.client()?;
+        if !matches!(self, Self::Stop) {
+            console.guard.check_may_drive()?;
+        }
+        let command = match self {
+            Self::Stop => {
+                let stopped = client.stop().await;
+                stopped.context(
+                    "the stop is not confirmed, so use the emergency stop if an arm still moves",
+                )?;
+                return Ok("The arms are at rest.".into());
+            }
+            Self::Start { instruction } => Command::Start(StartOptions {
+                instruction,
+                heartbeat: Some(heartbeat),
+                ..StartOptions::default()
+            }),
+            Self::Home => Command::Home(HomeOptions {
+                pose: None,
+                heartbeat: Some(heartbeat),
+            }),
+            Self::Recover => Command::Recover,
+            Self::Label(options) => {
+                let saved = format!("Saved: {}.", options.label);
+                return client.send(Command::Label(options)).await.and(Ok(saved));
+            }
+            Self::LoadTrial(number) => {
+                let plan = console.plan.as_ref().context("the console has no plan")?;
+                let episodes = client.episodes_of(&plan.name).await?;
+                let mut bundles = console.hub.heard().bundles.clone();
+                bundles
+                    .prepare(
+                        &client,
+                        (plan, &due(plan.next(&episodes)?, number)?),
+                        &episodes,
+                    )
+                    .await?;
+                console.hub.heard().bundles = bundles;
+                return Ok(String::new());
+            }
+            // Nothing is awaited before the start is sent, or a stop could overtake it.
+            Self::StartTrial(number) => {
+                let (plan, heard) = (
+                    console.plan.as_ref().context("the console has no plan")?,
+                    console.hub.heard(),
+                );
+                let is_current = heard
+                    .live_status()
+                    .is_some_and(|status| heard.plan["episode"] == status.episode);
+                let trial = plan
+                    .trial(number)
+                    .filter(|_| is_current && heard.plan["run"]["number"] == number);
+                heard.bundles.start(
+                    &trial.with_context(|| format!("trial {number} is not the next"))?,
+                    heartbeat,
+                )
+            }
+        };
+        client.send(command).await.and(Ok(String::new()))
+    }
+}
+
+fn due(next: Next<'_>, number: u32) -> Result<Trial<'_>> {
+    match next {
+        Next::Run(trial) if trial.number == number => Ok(trial),
+        _ => bail!("trial {number} is not the next"),
+    }
+}
+
+/// For a page whose WebSocket is down.
+pub(super) async fn stop(State(console): State<Arc<Console>>) -> Result<String, Failure> {
+    Ok(Order::Stop
+        .carry_out(&console, Heartbeat::promise())
+        .await?)
+}
+
+async fn describe(console: &Console, plan: &Plan) -> Result<Value> {
+    let client = console.hub.client()?;
+    let (status, episodes) = (
+        client.status().await?,
+        client.episodes_of(&plan.name).await?,
+    );
+    let mut view = json!({
+        "name": plan.name,
+        "trials": plan.trials(),
+        "tally": plan.tally(&episodes),
+        // What the listing was made after.
+        "episode": status.episode,
+    });
+    match plan.next(&episodes)? {
+        Next::Label(episode) => view["label"] = json!(episode),
+        Next::Run(trial) => {
+            view["run"] = json!({
+                "number": trial.number,
+                "policy": trial.policy.name,
+                "start": trial.start.map(|start| &start.name),
+                "setup": trial.start.map(|start| &start.setup),
+                "loaded": console.hub.heard().bundles.is_loaded(trial.policy, &status),
+            });
+        }
+        Next::Report => {}
+    }
+    Ok(view)
+}
+
+/// Lists the plan's episodes whenever the robot is not running one.
+pub(super) async fn follow_plan(console: &Console) -> ! {
+    loop {
+        let quiet = console
+            .hub
+            .heard()
+            .live_status()
+            .is_some_and(|status| status.state != Robot::Running);
+        if let Some(plan) = console.plan.as_ref().filter(|_| quiet) {
+            let view = describe(console, plan).await;
+            console.hub.heard().plan = view
+                .unwrap_or_else(|error| json!({"name": plan.name, "error": format!("{error:#}")}));
+        }
+        tokio::time::sleep(LIST_EVERY).await;
+    }
+}
