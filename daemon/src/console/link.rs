@@ -56,7 +56,7 @@ pub(super) async fn keep(hub: &Arc<Hub>, dial: impl Dial) -> ! {
             listen(hub, client, status).await
         };
         if let Err(error) = attempt.await {
-            hub.heard().trouble = Some(format!("{error:#}"));
+            hub.heard().trouble = Some(error.to_string());
             tokio::time::sleep(DIAL_EVERY).await;
         }
     }

@@ -6,7 +6,7 @@ export const COLOURS = {
   proposed: "#e69f00",
   sent: "#009e73",
   measured: "#4da3ff",
-  limited: "#d55e0055",
+  limited: "#e0609b",
   bad: "#ff5c4d",
   quiet: "#8b95a5",
 };

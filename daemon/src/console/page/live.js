@@ -8,7 +8,8 @@ import { MemoryView } from "./memory.js";
 
 export { showPicture } from "./cameras.js";
 
-const SHOWN_S = 20;
+/** The charts widen in steps, and then scroll. */
+const WIDTHS_S = [5, 10, 15, 20];
 
 const [memory, times, joints] = [new MemoryView(), new TimeChart(), new JointCharts()];
 byId("remembered").append(memory.root);
@@ -40,7 +41,8 @@ export function showLive(news, fresh) {
   const key = String([episode, ticks.length, byId("live").clientWidth]);
   if (key === drawn) return;
   drawn = key;
-  const length = Math.round(SHOWN_S * status.rate_hz);
+  const lengths = WIDTHS_S.map((seconds) => Math.round(seconds * status.rate_hz));
+  const length = lengths.find((length) => length >= ticks.length) ?? lengths.at(-1);
   const first = Math.max(0, ticks.length - length);
   const shown = { ticks, first, last: first + length - 1, rate: status.rate_hz };
   memory.draw(shown, ticks.length - 1, (tick) => ticks[tick]?.thumbnail);

@@ -34,6 +34,7 @@ function route() {
   [live.ariaCurrent, recordings.ariaCurrent] = view === "live" ? ["page", null] : [null, "page"];
 
   byId("episodes").replaceChildren();
+  scrollTo(0, 0);
   Promise.resolve(VIEWS[view](byId(view), new URLSearchParams(query))).catch((error) =>
     notify(error.message, true),
   );

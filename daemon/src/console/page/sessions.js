@@ -31,8 +31,8 @@ function episodeTable(episodes) {
     const cells = [
       element("input", { type: "checkbox", ariaLabel: `Compare ${title(episode)}`, onchange }),
       element("a", { href: episodesLink([recording]) }, title(episode)),
-      episode.policy,
       element("b", { className: result }, result),
+      episode.policy,
       episode.stage,
       episode.duration_s.toFixed(1),
       episode.note ?? episode.reason,
@@ -43,7 +43,7 @@ function episodeTable(episodes) {
       cells.map((cell) => element("td", {}, cell)),
     );
   };
-  const headings = ["", "Episode", "Policy", "Result", "Stage", "Seconds", "Note or reason"];
+  const headings = ["", "Episode", "Result", "Policy", "Stage", "Seconds", "Note or reason"];
   const head = headings.map((heading) => element("th", {}, heading));
   const table = element("table", {}, element("tr", {}, head));
 
