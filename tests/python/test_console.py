@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -108,15 +109,16 @@ def test_start_watch_stop_label_and_scrub(lab, visit):
     outcome = lab.status()["last_episode"]
     assert outcome["reason"] == "stopped by the operator"
     page.get_by_label("Note").press_sequentially(AWKWARD)
-    page.get_by_label("Last stage reached").select_option("picked")
+    page.get_by_role("radio", name="picked", exact=True).check()
     press(page, "Failure")
-    expect(page.locator("#notice")).to_have_text("Saved: failure.")
+    expect(page.locator("#notice")).to_have_text("Saved for episode-000001: failure.")
     (episode,) = lab.tactus("report", "sessions")[1]["episodes"]
     assert (episode["note"], episode["stage"]) == (AWKWARD, "picked")
     assert lab.status()["episode"] == 1
 
     page.reload()
     expect(page.locator("#cameras img.reference:visible")).to_have_count(4)
+    expect(page.locator("#cameras .badge:visible")).to_have_count(4)
     page.get_by_role("link", name="Recordings").click()
     expect(page.locator("#sessions td").last).to_have_text(AWKWARD)
     page.get_by_role("link", name="episode-000001").click()
@@ -144,6 +146,10 @@ def test_model_view_is_the_recorded_input_bit_for_bit(lab, visit):
     press(page, "Start")
     expect(page.locator("#facts")).to_contain_text(re.compile(r"tick \d\d"))
     shown = pixels(page.locator('[data-key="input/side"] canvas'))
+    session = json.loads(ask(page.url, "/sessions")[1])["sessions"][0]["name"]
+    report = json.loads(ask(page.url, "/session", path=session)[1])["report"]
+    assert report["episodes"] == []
+    assert "still being recorded" in report["remarks"][0]
     assert page.locator('[data-key="input/wrist"]').count() == 0
     page.locator("#stop").click()
     shows(page, "idle")
@@ -185,6 +191,37 @@ def test_closed_tab_stops_its_own_episode_and_no_other(lab, visit):
     expect(watcher.locator("#lost")).to_contain_text("No connection to the console")
     watcher.keyboard.press("Escape")
     expect(watcher.locator("#notice")).to_contain_text("use the emergency stop")
+
+
+def test_motion_that_is_overtaken_or_held_up_never_begins(lab, visit):
+    lab.run(still(lab))
+    page = visit(console(lab)[1])
+    page.evaluate(
+        """() => {
+            const send = WebSocket.prototype.send;
+            WebSocket.prototype.send = function (text) {
+                if (/"start"|"home"/.test(text)) window.release = () => send.call(this, text);
+                else send.call(this, text);
+            };
+        }"""
+    )
+
+    for name in ("Start", "Home"):
+        press(page, name)
+        page.wait_for_timeout(2100)
+        page.evaluate("release()")
+        expect(page.locator("#notice")).to_contain_text("held up on its way")
+
+        press(page, name)
+        page.keyboard.press("Escape")
+        expect(page.locator("#notice")).to_have_text("The arms are at rest.")
+        page.evaluate("release()")
+        expect(page.locator("#notice")).to_contain_text("a stop came first")
+
+    status = lab.status()
+    assert (status["episode"], status["state"], status["reason"]) == (0, "idle", None)
+    seen = {"boot": "another", "stops": status["stops"], "at_ns": status["at_ns"]}
+    assert "restarted" in lab.ask("start", json.dumps({"seen": seen}))["reason"]
 
 
 def test_lost_daemon_never_looks_live_and_a_fault_is_recovered(lab, visit):
@@ -232,9 +269,12 @@ def test_plan_is_followed_with_its_tally(lab, visit):
         )
         press(page, f"Start trial {number}")
         expect(page.locator("#labelling h2")).to_have_text(f"Label trial {number}")
-        page.get_by_label("Last stage reached").select_option("<b>far</b>")
+        page.get_by_role("radio", name="<b>far</b>").check()
         press(page, verdict)
     expect(page.locator("#plan")).to_contain_text("All trials are done")
+    lab.carry_out("start", '{"time_limit_s": 0.2}')
+    expect(page.locator("#facts")).to_contain_text("3, tick")
+    expect(page.locator("#labelling h2")).to_have_text("Label trial 2 (failure)")
     expect(page.locator("#tally dd")).to_have_text(
         ["1 of 1 succeeded", "0 of 1 succeeded"]
     )
@@ -350,6 +390,8 @@ def test_only_recordings_in_the_folder_are_served(lab):
     (inside,) = lab.record("shelf/day", "--max-steps", 3)
     (outside,) = lab.record("private", "--max-steps", 4)
     inside.with_name("episode-000002.mcap").symlink_to(outside)
+    shutil.copy(inside, inside.with_name("episode-000003.mcap"))
+    inside.with_name("episode-000003.labels.jsonl").symlink_to(lab.folder / "notes")
     (lab.folder / "shelf/linked").symlink_to(outside.parent)
     address = console(lab, "--recordings", "shelf")[1]
     posted = {"Origin": address.split("/?")[0], "Content-Type": "application/json"}
@@ -361,6 +403,7 @@ def test_only_recordings_in_the_folder_are_served(lab):
         outside,
         "../private/episode-000001.mcap",
         "day/episode-000002.mcap",
+        "day/episode-000003.mcap",
         "linked/episode-000001.mcap",
         kept,
     ):
@@ -369,7 +412,7 @@ def test_only_recordings_in_the_folder_are_served(lab):
         assert ask(address, "/explain", "POST", headers=posted, path=path)[0] == 400
         body = json.dumps({"label": "void", "recording": str(path)})
         assert ask(address, "/label", "POST", headers=posted, body=body)[0] == 400
-    assert not list(lab.folder.rglob("*.jsonl"))
+    assert not any(path.exists() for path in lab.folder.rglob("*.jsonl"))
 
     for path in ("..", "linked", outside.parent):
         assert (
@@ -382,6 +425,7 @@ def test_only_recordings_in_the_folder_are_served(lab):
     ] == ["day"]
     report = json.loads(ask(address, "/session", path="day")[1])["report"]
     assert [episode["ticks"] for episode in report["episodes"]] == [3]
+    assert ["is left out" in remark for remark in report["remarks"]] == [True, True]
 
 
 def test_beyond_loopback_a_page_can_only_watch_and_stop(lab):
@@ -393,9 +437,10 @@ with subprocess.Popen([*sys.argv[1:], "--bind", "0.0.0.0:7450", "--json"], stdou
     try:
         token = json.loads(console.stdout.readline())["address"].split("?")[1]
         with connect(f"ws://127.0.0.1:7450/live?{token}", origin="http://127.0.0.1:7450", proxy=None) as page:
-            while not json.loads(page.recv())["news"]["status"]:
+            while not (status := json.loads(page.recv())["news"]["status"]):
                 page.send('{"seen": {"pictures": false}}')
-            for order in ({"start": {}}, "home", "recover", "stop"):
+            motion = {"seen": {key: status[key] for key in ("boot", "stops", "at_ns")}}
+            for order in ({"start": motion}, {"home": motion}, "recover", "stop"):
                 page.send(json.dumps({"order": order}))
                 print(*json.loads(page.recv()))
     finally:

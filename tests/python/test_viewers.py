@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -126,3 +127,18 @@ def test_video_has_the_cameras_side_by_side_on_every_tick(lab, recording):
     )
     assert (code, "install it" in report["error"]) == (1, True)
     assert [path.name for path in lab.folder.iterdir()] == ["-a b:é.mp4"]
+
+
+@pytest.mark.parametrize("output", ["--video=a.mp4", "--lerobot=dataset"])
+def test_interrupted_export_leaves_nothing_behind(lab, recording, output):
+    ffmpeg = lab.folder / "ffmpeg"
+    ffmpeg.write_text(
+        f'#!/bin/sh\nkill $PPID\nsleep 1\nexec {shutil.which("ffmpeg")} "$@"\n'
+    )
+    ffmpeg.chmod(0o755)
+    path = {"PATH": f"{lab.folder}:{os.environ['PATH']}"}
+
+    words = ["--all"] if "lerobot" in output else []
+    code, report = lab.tactus("export", recording, output, *words, environment=path)
+    assert (code, "interrupted" in report["error"]) == (1, True)
+    assert list(lab.folder.iterdir()) == [ffmpeg]

@@ -99,7 +99,13 @@ fn dataset(args: &Args, folder: &Path, output: &Output) -> Result<()> {
     output.result(&json!({"episodes": exported.len(), "frames": frames, "recordings": exported, "left_out": left_out}), lines.join("\n"))
 }
 
-pub fn run(args: Args, output: &Output) -> Result<()> {
+pub async fn run(args: Args, output: &Output) -> Result<()> {
+    let interrupted = super::run::interrupted()?;
+    tokio::spawn(async {
+        interrupted.await;
+        crate::export::cancel();
+    });
+
     match (&args.video, &args.lerobot) {
         (Some(path), _) => film(&args.source, path, output),
         (None, folder) => dataset(

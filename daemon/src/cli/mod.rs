@@ -219,7 +219,14 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Stop(target) => operate(target, Some(Command::Stop)),
         Action::Home { pose, target } => {
             let heartbeat = Some(Heartbeat::promise());
-            operate(target, Some(Command::Home(HomeOptions { pose, heartbeat })))
+            operate(
+                target,
+                Some(Command::Home(HomeOptions {
+                    pose,
+                    heartbeat,
+                    seen: None,
+                })),
+            )
         }
         Action::Recover(target) => operate(target, Some(Command::Recover)),
         Action::Status(target) => operate(target, None),
@@ -234,7 +241,7 @@ fn dispatch(action: Action, output: &Output) -> Result<()> {
         Action::Replay(args) => replay::run(args, output),
         Action::WhatIf(args) => what_if::run(args, output),
         Action::Explain(args) => explain::run(args, output),
-        Action::Export(args) => export::run(args, output),
+        Action::Export(args) => block_on(export::run(args, output)),
         Action::Verify(args) => verify::run(args, output),
         Action::Bench(args) => bench::run(args, output),
         Action::Runtime(RuntimeAction::Install { backend }) => {

@@ -300,8 +300,8 @@ impl Bench<'_> {
             ('r', ..) => drop(self.carry_out(Some((Command::Recover, key))).await?),
             ('h', Some(trial), _) => {
                 let home = Command::Home(HomeOptions {
-                    pose: None,
                     heartbeat: Some(Heartbeat::promise()),
+                    ..HomeOptions::default()
                 });
                 let status = self.carry_out(Some((home, key))).await?;
                 self.announced = Some((
@@ -310,7 +310,7 @@ impl Bench<'_> {
                 ));
             }
             ('s', Some(trial), _) => {
-                let start = self.bundles.start(&trial, Heartbeat::promise());
+                let start = Command::Start(self.bundles.start(&trial, Heartbeat::promise()));
                 if self.carry_out(Some((start, key))).await?.is_some() {
                     self.announced = None;
                 }

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use axum::Json;
@@ -20,12 +21,16 @@ use crate::config::RecordingConfig;
 use crate::control::supervisor::State as Robot;
 use crate::messages::{Command, LabelOptions};
 use crate::pictures::png;
-use crate::recording::{Album, Playback, Synopsis, TickView, labels, own_episodes, within};
+use crate::recording::{
+    Album, Playback, Synopsis, TickView, is_finished, labels, own_episodes, within,
+};
 use crate::report::{self, Report};
 
 const MAX_TICKS: usize = 100_000;
 const ALBUMS_KEPT: usize = 8;
 const LOWEST_PRIORITY: i32 = 19;
+/// A recording is flushed every second.
+const WRITTEN_WITHIN: Duration = Duration::from_secs(3);
 
 type Answer<T> = Result<T, Failure>;
 
@@ -97,7 +102,12 @@ impl Console {
     }
 
     fn recording(&self, path: &Path) -> Result<PathBuf> {
-        let file = within(&self.shelf()?, path)?;
+        let shelf = self.shelf()?;
+        let file = within(&shelf, path)?;
+        let labels = labels::path_for(&file);
+        if labels.is_symlink() {
+            within(&shelf, &labels)?;
+        }
         ensure!(
             file.is_file() && file.extension().is_some_and(|kind| kind == "mcap"),
             "{} is not a recording",
@@ -110,13 +120,33 @@ impl Console {
     fn report(&self, session: &Path) -> Result<Report> {
         let shelf = self.shelf()?.canonicalize()?;
         let mut files = own_episodes(&within(&shelf, session)?)?;
-        files.retain(|file| self.recording(file).is_ok());
+        let mut left_out = Vec::new();
+        files.retain(|file| {
+            let why = match self.recording(file) {
+                Ok(_) if is_being_written(file) => "it is still being recorded".into(),
+                Ok(_) => return true,
+                Err(error) => error.to_string(),
+            };
+            left_out.push(format!("{} is left out: {why}", file.display()));
+            false
+        });
         let mut report = Report::read(&files)?;
+        report.remarks.extend(left_out);
         for episode in &mut report.episodes {
             episode.recording = episode.recording.strip_prefix(&shelf)?.into();
         }
         Ok(report)
     }
+}
+
+fn modified(file: &Path) -> Option<SystemTime> {
+    file.metadata().and_then(|about| about.modified()).ok()
+}
+
+/// Otherwise it would count as a fault, for it has no outcome yet.
+fn is_being_written(file: &Path) -> bool {
+    let age = modified(file).and_then(|at| at.elapsed().ok());
+    age.is_some_and(|age| age < WRITTEN_WITHIN) && !is_finished(file)
 }
 
 /// Files are read away from the threads that pass on a stop.
@@ -141,7 +171,7 @@ pub(super) async fn sessions(State(console): State<Arc<Console>>) -> Answer<Json
             .filter_map(|name| {
                 let episodes = own_episodes(&within(&shelf, name.as_ref()).ok()?).ok()?;
                 Some((
-                    episodes.last()?.metadata().ok()?.modified().ok()?,
+                    episodes.iter().rev().find_map(|file| modified(file))?,
                     name,
                     episodes.len(),
                 ))

@@ -1,5 +1,6 @@
 //! What a page may have the robot do, and the plan that it follows.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,56 +11,70 @@ use serde_json::{Value, json};
 
 use super::{Console, Failure};
 use crate::control::supervisor::State as Robot;
-use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, StartOptions};
+use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, Seen, StartOptions};
 use crate::trials::{Next, Plan, Trial};
 
 /// The daemon takes 25 commands a second, and a listing is one.
 const LIST_EVERY: Duration = Duration::from_millis(400);
 
-/// A trial has the number that the page showed, in case another page has moved on.
+/// A trial has the number that the page showed, in case another page has moved on. Orders may
+/// reach the daemon late or out of turn, so a motion says which status the page showed.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Order {
     Stop,
-    Start { instruction: Option<String> },
-    Home,
+    Start {
+        instruction: Option<String>,
+        seen: Seen,
+    },
+    Home {
+        seen: Seen,
+    },
     Recover,
     Label(LabelOptions),
     LoadTrial(u32),
-    StartTrial(u32),
+    StartTrial {
+        number: u32,
+        seen: Seen,
+    },
 }
 
 impl Order {
     /// Gives words for the operator, where the status would not show that it was done.
     pub async fn carry_out(self, console: &Console, heartbeat: Heartbeat) -> Result<String> {
-        let client = console.hub.client()?;
+        let client = || console.hub.client();
         if !matches!(self, Self::Stop) {
             console.guard.check_may_drive()?;
         }
         let command = match self {
             Self::Stop => {
-                let stopped = client.stop().await;
-                stopped.context(
+                let stopped = async { client()?.stop().await };
+                stopped.await.context(
                     "the stop is not confirmed, so use the emergency stop if an arm still moves",
                 )?;
                 return Ok("The arms are at rest.".into());
             }
-            Self::Start { instruction } => Command::Start(StartOptions {
+            Self::Start { instruction, seen } => Command::Start(StartOptions {
                 instruction,
                 heartbeat: Some(heartbeat),
+                seen: Some(seen),
                 ..StartOptions::default()
             }),
-            Self::Home => Command::Home(HomeOptions {
+            Self::Home { seen } => Command::Home(HomeOptions {
                 pose: None,
                 heartbeat: Some(heartbeat),
+                seen: Some(seen),
             }),
             Self::Recover => Command::Recover,
             Self::Label(options) => {
-                let saved = format!("Saved: {}.", options.label);
-                return client.send(Command::Label(options)).await.and(Ok(saved));
+                let episode = options.recording.as_deref().and_then(Path::file_stem);
+                let episode = episode.context("name the recording")?.display();
+                let saved = format!("Saved for {episode}: {}.", options.label);
+                return client()?.send(Command::Label(options)).await.and(Ok(saved));
             }
             Self::LoadTrial(number) => {
                 let plan = console.plan.as_ref().context("the console has no plan")?;
+                let client = client()?;
                 let episodes = client.episodes_of(&plan.name).await?;
                 let mut bundles = console.hub.heard().bundles.clone();
                 bundles
@@ -72,8 +87,7 @@ impl Order {
                 console.hub.heard().bundles = bundles;
                 return Ok(String::new());
             }
-            // Nothing is awaited before the start is sent, or a stop could overtake it.
-            Self::StartTrial(number) => {
+            Self::StartTrial { number, seen } => {
                 let (plan, heard) = (
                     console.plan.as_ref().context("the console has no plan")?,
                     console.hub.heard(),
@@ -84,13 +98,14 @@ impl Order {
                 let trial = plan
                     .trial(number)
                     .filter(|_| is_current && heard.plan["run"]["number"] == number);
-                heard.bundles.start(
-                    &trial.with_context(|| format!("trial {number} is not the next"))?,
-                    heartbeat,
-                )
+                let trial = trial.with_context(|| format!("trial {number} is not the next"))?;
+                Command::Start(StartOptions {
+                    seen: Some(seen),
+                    ..heard.bundles.start(&trial, heartbeat)
+                })
             }
         };
-        client.send(command).await.and(Ok(String::new()))
+        client()?.send(command).await.and(Ok(String::new()))
     }
 }
 
@@ -120,6 +135,7 @@ async fn describe(console: &Console, plan: &Plan) -> Result<Value> {
         "tally": plan.tally(&episodes),
         // What the listing was made after.
         "episode": status.episode,
+        "last": episodes.iter().rfind(|episode| episode.trial.is_some()),
     });
     match plan.next(&episodes)? {
         Next::Label(episode) => view["label"] = json!(episode),

@@ -9,8 +9,16 @@ pub mod video;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
+
+static CANCELLED: AtomicBool = AtomicBool::new(false);
+
+/// Videos fail on their next frame, so that what is half written is removed.
+pub fn cancel() {
+    CANCELLED.store(true, Ordering::Relaxed);
+}
 
 /// Hidden, and with the permissions that any new file or folder would get.
 fn scratch(mode: u32) -> tempfile::Builder<'static, 'static> {

@@ -3,11 +3,12 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
 use image::{ImageBuffer, Rgb, RgbImage, imageops};
 
-use super::write_whole;
+use super::{CANCELLED, write_whole};
 use crate::recording::Playback;
 
 /// A video to watch is enlarged to at least this height.
@@ -37,6 +38,10 @@ impl Encoder {
     }
 
     pub fn add(&mut self, rgb: &[u8]) -> Result<()> {
+        ensure!(
+            !CANCELLED.load(Ordering::Relaxed),
+            "the export was interrupted"
+        );
         let input = self.0.stdin.as_mut().expect("the input is a pipe");
         input.write_all(rgb).context("ffmpeg has ended early")
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tactus_drivers::clock::Stamp;
 use tactus_models::with_nearest;
 
 use super::{LabelOptions, TrialTag, TrialsOptions, check_plan_name};
@@ -35,6 +36,8 @@ pub struct StartOptions {
     pub trial: Option<Box<TrialTag>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Heartbeat>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -43,6 +46,36 @@ pub struct HomeOptions {
     pub pose: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub heartbeat: Option<Heartbeat>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<Seen>,
+}
+
+/// From the status that the sender saw when it decided on a motion. A link can hold a command up,
+/// or let a later stop overtake it, and the arm must not move then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seen {
+    pub boot: String,
+    pub stops: u64,
+    pub at_ns: Stamp,
+}
+
+impl Seen {
+    const MAX_AGE_S: f64 = 2.0;
+
+    pub fn check(&self, boot: &str, stops: u64, now: Stamp) -> Result<(), String> {
+        let oldest = now.0.saturating_sub((Self::MAX_AGE_S * 1e9) as i64);
+        let problem = if self.boot != boot {
+            "the daemon has restarted"
+        } else if self.stops != stops {
+            "a stop came first"
+        } else if self.at_ns.0 < oldest {
+            "it was held up on its way"
+        } else {
+            return Ok(());
+        };
+        Err(format!("{problem}; ask again if the arm is to move"))
+    }
 }
 
 /// The sender's promise to put `id` on the key `heartbeat` for as long as the arm is to move.
@@ -140,6 +173,14 @@ impl Command {
         }
     }
 
+    pub fn seen(&self) -> Option<&Seen> {
+        match self {
+            Self::Start(options) => options.seen.as_ref(),
+            Self::Home(options) => options.seen.as_ref(),
+            _ => None,
+        }
+    }
+
     /// The plan that it is about.
     pub fn plan(&self) -> Option<&str> {
         match self {
@@ -209,7 +250,7 @@ mod tests {
             Command::Load(BundleSource::Demo("recat-recall".into())),
             Command::Home(HomeOptions {
                 pose: Some("park".into()),
-                heartbeat: None,
+                ..HomeOptions::default()
             }),
             Command::Recover,
         ] {
@@ -223,7 +264,7 @@ mod tests {
     #[test]
     fn bad_payload_names_the_field_but_never_blocks_a_stop() {
         for (payload, names) in [
-            (r#"{"sed": 1}"#, "`heartbeat`; the nearest is `seed`"),
+            (r#"{"sed": 1}"#, "`seen`; the nearest is `seed`"),
             (
                 r#"{"heartbeat": {"id": 1, "timeout_s": 60}}"#,
                 "from 0.1 to 10",

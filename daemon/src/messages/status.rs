@@ -46,6 +46,9 @@ pub struct Status {
     pub holder: Option<String>,
     /// Rises with every status of a boot.
     pub revision: u64,
+    /// When it was made.
+    #[serde(default)]
+    pub at_ns: Stamp,
     pub state: State,
     /// Why the last motion ended, or what is wrong with the running one.
     pub reason: Option<String>,

@@ -41,7 +41,7 @@ fn summary_start(file: &File) -> Option<u64> {
 }
 
 /// Whether it has the end that a recording gets when it is closed.
-pub(super) fn is_finished(path: &Path) -> bool {
+pub fn is_finished(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| summary_start(&file).is_some())
 }
 

@@ -16,6 +16,7 @@ mod view;
 mod writer;
 
 pub use album::Album;
+pub use index::is_finished;
 pub use playback::{Flaw, Playback};
 pub use reader::Reader;
 pub use recorder::{Recorder, Take, Written};

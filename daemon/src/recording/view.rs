@@ -112,6 +112,7 @@ impl Audience {
             .iter()
             .map(|joint| json!({"name": joint.name, "unit": joint.unit}))
             .collect();
+        view["rate_hz"] = header.rate_hz.into();
         view["stages"] = header.stages().into();
 
         let has_token = record

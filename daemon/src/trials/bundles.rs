@@ -65,11 +65,11 @@ impl Bundles {
     }
 
     /// The daemon refuses it unless the trial's bundle is the one in use.
-    pub fn start(&self, trial: &Trial<'_>, heartbeat: Heartbeat) -> Command {
-        Command::Start(StartOptions {
+    pub fn start(&self, trial: &Trial<'_>, heartbeat: Heartbeat) -> StartOptions {
+        StartOptions {
             heartbeat: Some(heartbeat),
             bundle_hash: Some(self.0.get(&trial.policy.name).cloned().unwrap_or_default()),
             ..trial.start_options()
-        })
+        }
     }
 }

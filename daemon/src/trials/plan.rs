@@ -6,9 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use tactus_drivers::clock::Stamp;
 use tactus_models::with_nearest;
 
-use crate::messages::{BundleSource, Command, Heartbeat, StartOptions, TrialTag, check_plan_name};
+use crate::messages::{
+    BundleSource, Command, Heartbeat, Seen, StartOptions, TrialTag, check_plan_name,
+};
 
 /// Each has a key.
 pub const MAX_STAGES: usize = 20;
@@ -150,6 +153,11 @@ impl Plan {
                 heartbeat: Some(Heartbeat {
                     id: u64::MAX,
                     timeout_s: 1.0,
+                }),
+                seen: Some(Seen {
+                    boot: "0".repeat(16),
+                    stops: u64::MAX,
+                    at_ns: Stamp(i64::MAX),
                 }),
                 ..trial.start_options()
             };

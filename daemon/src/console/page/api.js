@@ -23,7 +23,7 @@ let heardAt = -Infinity;
 export const isConnected = () =>
   socket?.readyState === WebSocket.OPEN && performance.now() - heardAt < SILENT_AFTER_MS;
 
-/** Nothing is kept for later: an order that cannot leave now must not move the arm then. */
+/** Nothing is kept for later. */
 export function order(what) {
   notify(isConnected() ? "" : "That was not sent: the console is not connected.", true);
   if (isConnected()) socket.send(JSON.stringify({ order: what }));

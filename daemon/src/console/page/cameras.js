@@ -28,6 +28,7 @@ export function keepReference(name, image) {
 class View {
   canvas = element("canvas");
   reference = element("img", { alt: "The reference frame", className: "reference" });
+  badge = element("div", { className: "badge" }, "REFERENCE OVERLAID");
   crop = element("div", { className: "crop", title: "The model's crop", hidden: true });
   stale = element("div", { className: "stale", hidden: true }, "NO FRAMES");
   caption = element("figcaption");
@@ -35,7 +36,7 @@ class View {
 
   constructor(name) {
     this.name = name;
-    const layers = [this.canvas, this.reference, this.crop, this.stale];
+    const layers = [this.canvas, this.reference, this.badge, this.crop, this.stale];
     const picture = element("div", { className: "picture" }, layers);
     this.root = element("figure", {}, picture, this.caption);
     this.root.dataset.key = name;
@@ -44,7 +45,7 @@ class View {
 
   showReference() {
     const kept = localStorage.getItem(storageKey(this.name));
-    this.reference.hidden = !kept;
+    this.reference.hidden = this.badge.hidden = !kept;
     if (kept) this.reference.src = kept;
   }
 
@@ -69,7 +70,8 @@ class View {
 }
 
 function referenceTools() {
-  const strength = element("input", { type: "range", value: 50, ariaLabel: "Overlay" });
+  // The live picture always shows through.
+  const strength = element("input", { type: "range", max: 70, value: 50, ariaLabel: "Overlay" });
   strength.oninput = () => byId("cameras").style.setProperty("--overlay", strength.value / 100);
   const keep = (image) => () => {
     try {
@@ -94,18 +96,23 @@ function referenceTools() {
 }
 byId("seen").append(referenceTools());
 
-export function showPicture(name, blob) {
+function viewOf(name) {
   if (!views.has(name)) {
     views.set(name, new View(name));
     const order = (view) => view.name.split("/").reverse().join("/");
     const sorted = [...views.values()].sort((a, b) => order(a).localeCompare(order(b)));
     byId("cameras").replaceChildren(...sorted.map((view) => view.root));
   }
-  return views.get(name).show(blob);
+  return views.get(name);
 }
 
-/** `specs` are the cameras that the policy reads. */
-export function showCameras(specs) {
+export const showPicture = (name, blob) => viewOf(name).show(blob);
+
+/** The status's `cameras` are those that the policy reads. */
+export function showCameras({ cameras: specs, frame_age_ms }) {
+  for (const name of [...Object.keys(frame_age_ms), ...specs.map(({ name }) => name)]) {
+    viewOf(`camera/${name}`);
+  }
   for (const view of views.values()) {
     const [kind, camera] = view.name.split("/");
     const spec = specs.find(({ name }) => name === camera);

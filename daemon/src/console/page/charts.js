@@ -11,8 +11,14 @@ export const COLOURS = {
   quiet: "#8b95a5",
 };
 
-/** A cleared canvas at its size on the screen, and where on it each tick lies. */
-export function surface(canvas, { first, last, cursor }) {
+/** By canvas: what lies under its cursor. */
+export const painted = new WeakMap();
+
+/**
+ * Clears a canvas at its size on the screen, and gives `draw` the place of each tick on it. With a
+ * cursor the ticks are a recording's, so that is done once: a busy page would hold up a stop.
+ */
+export function paint(canvas, { first, last, cursor }, draw) {
   const [width, height, scale] = [canvas.clientWidth, canvas.clientHeight, devicePixelRatio];
   Object.assign(canvas, { width: width * scale, height: height * scale });
   const pen = canvas.getContext("2d");
@@ -25,11 +31,16 @@ export function surface(canvas, { first, last, cursor }) {
     pen.fillStyle = colour;
     pen.fillRect(x(from), top, Math.max(1, (to + 1 - from) * step), size);
   };
-  const finish = () => {
-    pen.fillStyle = "#fff";
-    if (cursor !== undefined) pen.fillRect(x(cursor + 0.5) - 0.5, 0, 1, height);
-  };
-  return { pen, width, height, x, fill, finish };
+
+  const kept = painted.get(canvas);
+  const fits = kept?.width === canvas.width && kept.height === canvas.height;
+  if (fits) pen.putImageData(kept, 0, 0);
+  else draw({ pen, width, height, x, fill });
+  if (cursor === undefined || !width) return;
+
+  if (!fits) painted.set(canvas, pen.getImageData(0, 0, canvas.width, canvas.height));
+  pen.fillStyle = "#fff";
+  pen.fillRect(x(cursor + 0.5) - 0.5, 0, 1, height);
 }
 
 /** Missing ticks are left out. */
@@ -58,17 +69,17 @@ export class JointCharts {
   draw(shown, joints) {
     const figure = () => element("figure", {}, element("figcaption"), element("canvas"));
     redraw(this.grid, joints, () => joints.map(figure));
-    const ticks = visible(shown);
-    const now = shown.ticks[shown.cursor] ?? ticks.at(-1);
+    const now = shown.ticks.at(shown.cursor ?? -1);
 
     joints.forEach(({ name, unit }, joint) => {
       const [caption, canvas] = this.grid.children[joint].children;
       caption.textContent = `${name}  ${now?.measured[joint]?.toFixed(3) ?? ""} ${unit}`;
-      this.#drawJoint(surface(canvas, shown), ticks, joint, unit === "m" ? 0.005 : 0.05);
+      const leastRange = unit === "m" ? 0.005 : 0.05;
+      paint(canvas, shown, (area) => this.#drawJoint(area, visible(shown), joint, leastRange));
     });
   }
 
-  #drawJoint({ pen, height, x, fill, finish }, ticks, joint, leastRange) {
+  #drawJoint({ pen, height, x, fill }, ticks, joint, leastRange) {
     const lines = { proposed: 3.5, sent: 2, measured: 1 };
     let [low, high] = [Infinity, -Infinity];
     for (const tick of ticks) {
@@ -89,7 +100,6 @@ export class JointCharts {
       }
       pen.stroke();
     }
-    finish();
   }
 }
 
@@ -105,17 +115,23 @@ export class TimeChart {
   );
 
   draw(shown) {
-    const { pen, width, height, fill, finish } = surface(this.canvas, shown);
-    const [ticks, budget] = [visible(shown), 1e3 / shown.rate];
+    paint(this.canvas, shown, (area) => this.#drawBars(area, visible(shown), 1e3 / shown.rate));
+    const plan = shown.ticks.findLast((tick) => tick?.plan_ms && !(tick.tick > shown.cursor));
+    const planned = plan ? `; the latest plan took ${plan.plan_ms.toFixed(1)} ms` : "";
+    const worst = `Worst ${this.worst.toFixed(1)} ms`;
+    this.caption.textContent = shown.ticks.length ? worst + planned : "";
+  }
+
+  #drawBars({ pen, width, height, fill }, ticks, budget) {
     // A root shows both a millisecond and the whole budget.
     const size = (ms) => Math.sqrt(ms / (1.3 * budget)) * height;
 
-    let worst = 0;
+    this.worst = 0;
     for (const { tick, lateness_ms, tick_ms } of ticks) {
       const total = lateness_ms + tick_ms;
       fill(total > budget ? COLOURS.bad : COLOURS.measured, tick, tick, height - size(total));
       if (total <= budget) fill(COLOURS.quiet, tick, tick, height - size(lateness_ms));
-      worst = Math.max(worst, total);
+      this.worst = Math.max(this.worst, total);
     }
     pen.font = "11px system-ui";
     for (const ms of [budget, budget / 4, budget / 16]) {
@@ -127,10 +143,5 @@ export class TimeChart {
         height - size(ms) - 3,
       );
     }
-    finish();
-
-    const plan = ticks.findLast((tick) => tick.plan_ms !== null && !(tick.tick > shown.cursor));
-    const planned = plan ? `; the latest plan took ${plan.plan_ms.toFixed(1)} ms` : "";
-    this.caption.textContent = ticks.length ? `Worst ${worst.toFixed(1)} ms${planned}` : "";
   }
 }

@@ -7,12 +7,20 @@ import { labelForm } from "./labels.js";
 /** With a plan, the trial that Start would run. */
 let trial = null;
 
+/** Of the status on the screen. The daemon refuses a motion once that is out of date. */
+let seen = null;
+
+function instruction() {
+  const { hidden, value } = byId("instruction");
+  return (!hidden && value.trim()) || null;
+}
+
 const ORDERS = {
   start: () =>
     trial
-      ? { start_trial: trial.number }
-      : { start: { instruction: byId("instruction").value.trim() || null } },
-  home: () => "home",
+      ? { start_trial: { number: trial.number, seen } }
+      : { start: { instruction: instruction(), seen } },
+  home: () => ({ home: { seen } }),
   recover: () => "recover",
 };
 for (const [id, make] of Object.entries(ORDERS)) {
@@ -71,15 +79,20 @@ function planCard(plan, mayLoad) {
   ];
 }
 
-/** The episode that the plan waits to have labelled, or else the last one. */
+/** With a plan, the trial that waits for a label or else the last one. Without, the last episode. */
 function toLabel({ status, plan }, lastTick) {
-  if (plan?.label) return { ...plan.label, title: `trial ${plan.label.trial.number}` };
+  if (plan) {
+    const due = plan.episode === status.episode && (plan.label ?? plan.last);
+    const saved = due?.labels?.at(-1)?.label;
+    return due ? { ...due, title: `trial ${due.trial.number}${saved ? ` (${saved})` : ""}` } : null;
+  }
   const last = status.last_episode;
   return last && { ...last, stages: lastTick?.stages ?? [], title: `episode ${last.episode}` };
 }
 
 export function showControls(news, lastTick) {
   const { status, plan, may_drive } = news;
+  seen = { boot: status.boot, stops: status.stops, at_ns: status.at_ns };
   const isIdle = may_drive && status.state === "idle" && !status.loading;
   byId("reason").textContent = status.reason ?? "";
   byId("reason").className = status.state;

@@ -2,7 +2,7 @@
 
 import { address, get, request } from "./api.js";
 import { keepReference } from "./cameras.js";
-import { COLOURS, JointCharts, TimeChart, legend, surface } from "./charts.js";
+import { COLOURS, JointCharts, TimeChart, legend, paint, painted } from "./charts.js";
 import { button, element, facts, notify, span } from "./dom.js";
 import { labelForm } from "./labels.js";
 import { MemoryView } from "./memory.js";
@@ -46,7 +46,8 @@ class Episode {
   times = new TimeChart();
 
   constructor(path, [recorded, ticks], seek) {
-    Object.assign(this, { path, recorded, ticks, seek });
+    // The whole path, since the folder of recordings can change under an open page.
+    Object.assign(this, { path: recorded.synopsis.recording, recorded, ticks, seek });
     const { synopsis, cameras } = recorded;
     this.frames = cameras.map(
       ({ name }, camera) => new Frame(name, (tick) => this.frame(tick, camera)),
@@ -127,7 +128,8 @@ class Episode {
       this.explanation.replaceChildren(element("p", { className: "refused" }, error.message));
     }
     this.explain.disabled = false;
-    this.drawTimeline();
+    painted.delete(this.timeline);
+    this.draw(this.now, this.shown.last);
   }
 
   ranking({ plan_tick, ranking }) {
@@ -141,8 +143,7 @@ class Episode {
     return [element("p", {}, `Open-loop, the plan from tick ${plan_tick} ${finding}`), ...moments];
   }
 
-  drawTimeline() {
-    const { fill, finish, height } = surface(this.timeline, this.shown);
+  drawTimeline({ fill, height }) {
     fill("#ffffff10", 0, this.ticks.length - 1);
     for (const { ticks, score } of this.found?.ranking ?? []) {
       const size = (height - 14) * score;
@@ -155,7 +156,6 @@ class Episode {
       const isAmiss = flags.some((flag) => flag !== "limited");
       if (flags.length) fill(isAmiss ? COLOURS.bad : COLOURS.limited, tick, tick, height - 6);
     }
-    finish();
   }
 
   /** Past its own end, it stays on its last tick. */
@@ -170,7 +170,7 @@ class Episode {
     const end = isLast ? [`end: ${recorded.incomplete ?? recorded.synopsis.reason}`] : [];
     this.events.textContent = `Tick ${this.now}: ${[...flags, ...events, ...end].join(", ") || "no event"}`;
     for (const frame of this.frames) frame.show(this.now);
-    this.drawTimeline();
+    paint(this.timeline, this.shown, (area) => this.drawTimeline(area));
     this.memory.draw(this.shown, this.now, (tick) => this.frame(tick));
     this.joints.draw(this.shown, recorded.joints);
     this.times.draw(this.shown);

@@ -35,16 +35,17 @@ export function showLive(news, fresh) {
   const { status } = news;
   if (!status || byId("live").hidden || document.hidden) return;
   showControls(news, ticks.at(-1));
-  showCameras(status.cameras);
+  showCameras(status);
   for (const label of document.querySelectorAll(".of")) label.textContent = caption(status);
 
-  const key = String([episode, ticks.length, byId("live").clientWidth]);
+  const key = String([episode, ticks.length, status.rate_hz, byId("live").clientWidth]);
   if (key === drawn) return;
   drawn = key;
-  const lengths = WIDTHS_S.map((seconds) => Math.round(seconds * status.rate_hz));
+  const rate = ticks.at(-1)?.rate_hz ?? status.rate_hz;
+  const lengths = WIDTHS_S.map((seconds) => Math.round(seconds * rate));
   const length = lengths.find((length) => length >= ticks.length) ?? lengths.at(-1);
   const first = Math.max(0, ticks.length - length);
-  const shown = { ticks, first, last: first + length - 1, rate: status.rate_hz };
+  const shown = { ticks, first, last: first + length - 1, rate };
   memory.draw(shown, ticks.length - 1, (tick) => ticks[tick]?.thumbnail);
   times.draw(shown);
   joints.draw(shown, ticks.at(-1)?.joints ?? []);

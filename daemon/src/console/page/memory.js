@@ -1,7 +1,7 @@
 // What a policy remembers: each bank's tokens over the ticks they cover, each carry's change, and
 // the cache's fill.
 
-import { COLOURS, surface, visible } from "./charts.js";
+import { COLOURS, paint, visible } from "./charts.js";
 import { element, redraw, span } from "./dom.js";
 
 const ROW_PX = 13;
@@ -44,11 +44,12 @@ class Bank {
     );
     redraw(this.strip, all, () => [...this.tokens.values()]);
 
-    const { fill, height } = surface(this.spans, { first: 0, last: now });
-    all.forEach(([[first, last], kind], place) => {
-      const colour = kind === "long" ? COLOURS.proposed : COLOURS.sent;
-      fill(colour, first, last, (place % 2) * (height / 2), height / 2 - 1);
-    });
+    paint(this.spans, { first: 0, last: now }, ({ fill, height }) =>
+      all.forEach(([[first, last], kind], place) => {
+        const colour = kind === "long" ? COLOURS.proposed : COLOURS.sent;
+        fill(colour, first, last, (place % 2) * (height / 2), height / 2 - 1);
+      }),
+    );
   }
 }
 
@@ -92,12 +93,12 @@ export class MemoryView {
     this.carries.hidden = !changes.length;
     const names = changes.map(([name]) => name);
     redraw(this.names, names, () => names.map((name) => element("div", {}, name)));
-    if (changes.length) this.#drawChanges(shown, changes.length);
+    this.heat.style.height = `${changes.length * ROW_PX}px`;
+    if (changes.length)
+      paint(this.heat, shown, (area) => this.#drawChanges(area, shown, changes.length));
   }
 
-  #drawChanges(shown, rows) {
-    this.heat.style.height = `${rows * ROW_PX}px`;
-    const { fill, finish, width } = surface(this.heat, shown);
+  #drawChanges({ fill, width }, shown, rows) {
     const steps = visible(shown).filter((tick) => tick.memory);
     const stride = Math.ceil(steps.length / Math.max(width, 1));
 
@@ -112,6 +113,5 @@ export class MemoryView {
         fill(colour, group[0].tick, last + 0.3, row * ROW_PX, ROW_PX - 1);
       }
     }
-    finish();
   }
 }

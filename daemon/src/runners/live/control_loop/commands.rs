@@ -22,7 +22,13 @@ impl ControlLoop {
 
         self.notice_stop();
         let heartbeat = request.command.as_ref().ok().and_then(Command::heartbeat);
-        let result = match request.command {
+        let command = request.command.and_then(|command| {
+            if let Some(seen) = command.seen() {
+                seen.check(&self.parts.status.boot, request.stops, clock::now())?;
+            }
+            Ok(command)
+        });
+        let result = match command {
             Ok(Command::Stop | Command::Label(_) | Command::Trials(_)) => Ok(()),
             Ok(_) if closing => Err("the daemon is shutting down".into()),
             Ok(Command::Start(options)) => {

@@ -282,7 +282,7 @@ impl ControlLoop {
 
         let heard = (senses.arms(now)).is_ok_and(|reports| reports.iter().all(|r| !r.unheard));
         status.may_be_moving = self.motion.is_some() || !self.at_rest || !heard;
-        status.revision += 1;
+        (status.revision, status.at_ns) = (status.revision + 1, now);
         status.braked_at_ns = senses.braked_at;
         status.stops = outlet.gate.stops();
         status.state = self.supervisor.state();

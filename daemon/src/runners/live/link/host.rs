@@ -273,6 +273,7 @@ impl Host {
             (status.servo_lateness, self.summarised_at) = (self.servo_lateness.summary(), now);
         }
         (status.state, status.revision) = (state, status.revision + 1);
+        status.at_ns = now;
         status.holder = lease.holder().map(|(hold, _)| hold.lease.clone());
         status.limited = self.latest.iter().flatten().any(|report| report.limited);
         statuses.try_push(status.clone());
