@@ -151,9 +151,13 @@ impl Bundle {
     /// The demo bundle of this name, such as `recat-recall`.
     pub fn built_in(name: &str) -> Result<Self> {
         let folder = BUILT_IN.get_dir(name).ok_or_else(|| {
-            let names: Vec<_> = BUILT_IN.dirs().map(Dir::path).collect();
+            let names: Vec<_> = BUILT_IN
+                .dirs()
+                .map(|folder| folder.path().to_string_lossy())
+                .collect();
             Error::Input(format!(
-                "no bundle `{name}` is built in; there is {names:?}"
+                "no bundle `{name}` is built in; give a folder of your own, or use {}",
+                names.join(", ")
             ))
         })?;
         Self::from_source(Source::BuiltIn(folder))

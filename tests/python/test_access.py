@@ -125,7 +125,7 @@ def test_watcher_sees_the_streams_and_can_publish_nothing(lab, people, mode):
         )
         until(lambda: "tactus/sim/status" in seen)
 
-        names = "cmd/start cmd/stop cmd/* joint_commands joint_states status camera/side heartbeat arm/hold **"
+        names = "cmd/start cmd/stop cmd/* joint_commands joint_states status camera/side input/side ticks heartbeat arm/hold **"
         for key in [f"tactus/sim/{name}" for name in names.split()] + [
             "tactus/*/cmd/stop",
             "**",
@@ -142,6 +142,8 @@ def test_watcher_sees_the_streams_and_can_publish_nothing(lab, people, mode):
             "joint_commands",
             "camera/side",
             "camera/wrist",
+            "input/side",
+            "ticks",
         }
         until(lambda: len(seen) >= len(streams))
     assert seen == {f"tactus/sim/{name}" for name in streams} and not asked
@@ -201,6 +203,8 @@ def test_no_certificate_or_another_rigs_gets_no_connection(
 def test_one_connection_carries_heavy_traffic_both_ways(lab, people):
     with session_of(people["wendy"]) as watcher:
         watcher.declare_subscriber("tactus/sim/**", lambda _: None)
+        # Zenoh may have no route yet for a new session's first query.
+        until(lambda: list(watcher.get("tactus/sim/status")))
         for _ in range(500):
             queries = [watcher.get("tactus/sim/status") for _ in range(8)]
             assert all(reply.ok for (reply,) in queries)

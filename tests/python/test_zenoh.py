@@ -72,7 +72,7 @@ def test_bad_command_is_refused_with_its_reason_and_the_arm_stays_still(lab):
         ("start", "[" * 4000, "JSON object"),
         ("start", " " * 100_000, "at most 4096 bytes"),
         ("home", '{"speed": 9}', "unknown field `speed`"),
-        ("resume", "", "use start, stop, home, recover or load"),
+        ("resume", "", "use start, stop, home, recover, load, label or trials"),
     ]:
         answer = lab.ask(command, payload)
         assert not answer["accepted"] and words in answer["reason"]
