@@ -285,6 +285,7 @@ pub(super) async fn explain(
 ) -> Answer<Json<Value>> {
     let run = async {
         console.guard.check_may_drive()?;
+        let _turn = console.archive.explaining.acquire().await?;
         let running = console
             .hub
             .heard()
@@ -294,12 +295,6 @@ pub(super) async fn explain(
             !running,
             "an episode is running, and needs the machine; ask again after it"
         );
-        let _turn = console
-            .archive
-            .explaining
-            .try_acquire()
-            .ok()
-            .context("another explanation is being worked out")?;
 
         let child = (tokio::process::Command::new("/proc/self/exe"))
             .args(["explain", "--json", &format!("--tick={}", asked.tick)])

@@ -8,7 +8,7 @@ import { labelForm } from "./labels.js";
 import { MemoryView } from "./memory.js";
 import { title } from "./sessions.js";
 
-const CUE = "#cc79a7";
+const CUE = "#8fb8ff";
 
 /** Loads one frame at a time, so that a fast scrub skips frames and never queues them. */
 class Frame {
