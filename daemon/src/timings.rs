@@ -23,6 +23,18 @@ impl std::fmt::Display for Summary {
     }
 }
 
+/// Titles and texts, for the times that were measured.
+pub fn rows(
+    tick: Summary,
+    plan: Summary,
+    lateness: Summary,
+) -> impl Iterator<Item = (&'static str, String)> {
+    [("tick", tick), ("plan", plan), ("lateness", lateness)]
+        .into_iter()
+        .filter(|(_, times)| times.worst_ms > 0.0)
+        .map(|(name, times)| (name, times.to_string()))
+}
+
 pub struct Timings(Histogram<u32>);
 
 impl Default for Timings {

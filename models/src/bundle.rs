@@ -199,12 +199,17 @@ impl Bundle {
         .map(|file| (file, self.source.read(file)))
     }
 
+    /// The size of the files that can be found.
+    pub fn bytes(&self) -> u64 {
+        (self.manifest.files.keys())
+            .filter_map(|file| self.source.with(file, |stored| Ok(stored.len())).ok())
+            .sum()
+    }
+
     /// Refuses a bundle that would run the machine out of memory, and so end a daemon that loads
     /// it. A file and ONNX Runtime's copy of it are there at once.
     pub(crate) fn check_room(&self) -> Result<()> {
-        let sizes = (self.manifest.files.keys())
-            .filter_map(|file| Some(self.folder()?.join(file).metadata().ok()?.len()));
-        let needed = 2.0 * sizes.map(|bytes| bytes as f64).sum::<f64>() / 1e9;
+        let needed = 2.0 * self.bytes() as f64 / 1e9;
 
         let memory = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
         let available = memory.lines().find_map(|line| {

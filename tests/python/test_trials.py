@@ -26,9 +26,9 @@ start = [{ name = "left", setup = "block on the left" }, { name = "right" }]
 class Terminal:
     """`tactus trials` in a tmux server of its own."""
 
-    def __init__(self, lab, plan="day.toml"):
+    def __init__(self, lab, plan="day.toml", endpoint=None):
         self.socket = Path(lab.sockets.name) / f"tmux-{os.urandom(4).hex()}"
-        command = [BINARY, "trials", plan, "--connect", lab.endpoint]
+        command = [BINARY, "trials", plan, "--connect", endpoint or lab.endpoint]
         script = f"{shlex.join(command)}; echo exit $?; sleep 600"
         place = ["-x", "200", "-y", "50", "-c", lab.folder]
         self.tmux("-f", "/dev/null", "new-session", "-d", *place, "sh", "-c", script)

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use indicatif::ProgressBar;
@@ -14,7 +15,7 @@ use super::simulate::{PolicyChoice, Trial};
 use crate::bus::Client;
 use crate::console::Door;
 use crate::control::supervisor::State;
-use crate::messages::{Command, HomeOptions, Outcome, StartOptions, Status};
+use crate::messages::{Command, HomeOptions, Outcome, Seen, StartOptions, Status};
 use crate::onnx_runtime;
 use crate::recording::Session;
 use crate::rig::Rig;
@@ -112,8 +113,9 @@ impl Operator {
                 seed: Some(seed),
                 ..StartOptions::default()
             })]) {
-                if self.client.status().await?.stops > 0 || self.carry_out(command).await?.stops > 0
-                {
+                let status = self.client.status().await?;
+                let command = command.decided_on(Seen::of(&status, Duration::ZERO));
+                if status.stops > 0 || self.carry_out(command).await?.stops > 0 {
                     return Ok(());
                 }
             }
@@ -126,7 +128,7 @@ impl Operator {
             let status = self.client.status().await?;
             self.show(&status);
             self.note_outcome(&status);
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 }

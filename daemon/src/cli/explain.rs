@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use tactus_models::Threads;
 
 use super::inspect::spans;
 use super::output::Output;
@@ -12,7 +11,6 @@ use super::replay::Engine;
 use crate::recording::Playback;
 use crate::runners::explain::{Explanation, Merged, Moment, explain};
 use crate::runners::recompute::bundle_of;
-use crate::verified;
 
 const PLOT_WIDTH: u64 = 32;
 const MERGES_SHOWN: usize = 6;
@@ -109,16 +107,15 @@ pub fn run(args: Args, output: &Output) -> Result<()> {
     let mut playback = Playback::open(&args.file)?;
     let runtime = args.engine.runtime(playback.header())?;
     let bundle = bundle_of(&playback, &args.engine.bundle)?;
-    let mut policy = verified::load(&runtime, &bundle, Threads::default())?;
 
     let bar = ProgressBar::no_length();
-    let tried = |done: usize, all: usize| {
+    let tried = |all: usize| {
         bar.set_length(all as u64);
-        bar.set_position(done as u64);
+        bar.inc(1);
     };
     let found = explain(
         &mut playback,
-        (&bundle.manifest, &mut policy),
+        (&runtime, &bundle),
         args.tick,
         args.parts.into(),
         tried,

@@ -13,6 +13,7 @@ use super::values;
 use crate::export::arrays::Arrays;
 use crate::plot::sparkline;
 use crate::recording::{Header, Playback, Synopsis, TickRecord};
+use crate::timings;
 
 const LAST_TICKS: usize = 6;
 const PLOT_WIDTH: usize = 60;
@@ -268,17 +269,7 @@ fn facts(header: &Header, episode: &Synopsis, survey: &Survey) -> Vec<(&'static 
         "work",
         format!("{} plans, {} merges{sparc}", survey.plans, survey.merges),
     ));
-    let times = [
-        ("tick", episode.tick),
-        ("plan", episode.plan),
-        ("lateness", episode.lateness),
-    ];
-    lines.extend(
-        times
-            .iter()
-            .filter(|(_, times)| times.worst_ms > 0.0)
-            .map(|(name, times)| (*name, times.to_string())),
-    );
+    lines.extend(timings::rows(episode.tick, episode.plan, episode.lateness));
     lines
 }
 

@@ -1,6 +1,7 @@
 //! The operator's commands: start, stop, home, recover, load and status.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
@@ -10,7 +11,7 @@ use super::target::Target;
 use crate::bus::Client;
 use crate::control::homing::arrived;
 use crate::control::supervisor::State;
-use crate::messages::{BundleSource, Command, StartOptions, Status};
+use crate::messages::{BundleSource, Command, Seen, StartOptions, Status};
 use crate::rig::{HOME, Side};
 
 #[derive(clap::Args)]
@@ -119,13 +120,17 @@ pub async fn run(target: Target, command: Option<Command>, output: &Output) -> R
     let status = match command.clone() {
         None => target.choose().await?.1,
         Some(Command::Stop) => target.stop().await?,
-        Some(
-            command @ (Command::Start(StartOptions {
-                heartbeat: None, ..
-            })
-            | Command::Load(_)),
-        ) => target.choose().await?.0.send(command).await?,
-        Some(command) => see_through(&target.choose().await?.0, command).await?,
+        Some(command) => {
+            let asked = Instant::now();
+            let (client, status) = target.choose().await?;
+            match command.decided_on(Seen::of(&status, asked.elapsed())) {
+                command @ (Command::Start(StartOptions {
+                    heartbeat: None, ..
+                })
+                | Command::Load(_)) => client.send(command).await?,
+                command => see_through(&client, command).await?,
+            }
+        }
     };
     output.result(&status, describe(&status))?;
 

@@ -13,7 +13,7 @@ use super::values;
 use crate::export::arrays::Arrays;
 use crate::recording::{Header, Playback, episodes_in};
 use crate::runners::recompute::{bundle_of, policy_of};
-use crate::runners::replay::{Replay, replay, replay_control};
+use crate::runners::replay::{Replay, Seek, replay, replay_control};
 use crate::words::count;
 use crate::{onnx_runtime, verified};
 
@@ -81,20 +81,21 @@ impl Replayer<'_> {
             .loaded
             .take()
             .filter(|(bundle, _)| bundle.hash == recorded.hash);
+        let (bundle, policy) = match kept {
+            Some((bundle, policy)) => (bundle, Some(policy)),
+            None => (bundle_of(playback, &engine.bundle)?, None),
+        };
+        let seek = Seek::begin(playback, bundle.manifest.timing, ticks)?;
+
         let runtime = self
             .runtime
             .take()
             .map_or_else(|| engine.runtime(playback.header()), Ok)?;
         let runtime = self.runtime.insert(runtime);
-        let (bundle, policy) = self.loaded.insert(match kept {
-            Some(loaded) => loaded,
-            None => {
-                let bundle = bundle_of(playback, &engine.bundle)?;
-                let policy = verified::load(runtime, &bundle, Threads::default())?;
-                (bundle, policy)
-            }
-        });
-        replay(playback, (runtime, &bundle.manifest, policy), &ticks)
+        let policy =
+            policy.map_or_else(|| verified::load(runtime, &bundle, Threads::default()), Ok)?;
+        let (bundle, policy) = self.loaded.insert((bundle, policy));
+        replay(playback, (runtime, &bundle.manifest, policy), seek)
     }
 }
 

@@ -1,14 +1,19 @@
 //! Which daemon an operator's command is for.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::bus::{Client, Credentials, NoAnswer};
 use crate::messages::Status;
 use crate::rig::{Side, is_name, is_tls};
 use crate::sockets::{self, Found};
+
+/// How long another endpoint may take to claim a robot that was named, and has answered.
+const RIVAL_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, clap::Args)]
 pub struct Target {
@@ -116,7 +121,20 @@ impl Target {
             });
         }
 
-        let mut heard = asking.join_all().await;
+        let (mut heard, mut patience) = (Vec::new(), Duration::MAX);
+        while let Ok(Some(next)) = timeout(patience, asking.join_next()).await {
+            let next = next.expect("a panic aborts");
+            if !stop
+                && self.robot.is_some()
+                && next
+                    .answer
+                    .as_ref()
+                    .is_ok_and(|(_, status)| status.side == Side::Policy)
+            {
+                patience = RIVAL_PATIENCE;
+            }
+            heard.push(next);
+        }
         heard.sort_by_key(|each| {
             (each.answer.as_ref()).map_or(2, |(_, status)| u8::from(status.side == Side::Arm))
         });

@@ -1,7 +1,7 @@
 //! `tactus trials`: walks an operator through a plan, one key at a time.
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
@@ -13,7 +13,7 @@ use super::run::interrupted;
 use super::target::Target;
 use crate::bus::{Client, Refused};
 use crate::control::supervisor::State;
-use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, Status, Verdict};
+use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, Seen, Status, Verdict};
 use crate::recording::Synopsis;
 use crate::report::{self, Report};
 use crate::rig::HOME;
@@ -75,19 +75,21 @@ impl Bench<'_> {
         }
     }
 
-    /// Shows the daemon's state until one of these keys is pressed.
-    async fn ask(&mut self, prompt: &str, keys: &str) -> Result<char> {
+    /// Shows the daemon's state until one of these keys is pressed. Gives it, and what was shown.
+    async fn ask(&mut self, prompt: &str, keys: &str) -> Result<(char, Seen)> {
         self.keys.forget();
         self.say(&format!("  {prompt}"));
         loop {
-            self.line
-                .set_message(state_line(&self.client.status().await?));
+            let asked = Instant::now();
+            let status = self.client.status().await?;
+            let seen = Seen::of(&status, asked.elapsed());
+            self.line.set_message(state_line(&status));
             match tokio::time::timeout(REDRAW, self.keys.key())
                 .await
                 .ok()
                 .transpose()?
             {
-                Some(key) if keys.contains(key) => return Ok(key),
+                Some(key) if keys.contains(key) => return Ok((key, seen)),
                 Some(' ') => drop(self.client.stop().await?),
                 _ => {}
             }
@@ -181,7 +183,7 @@ impl Bench<'_> {
             .chain(stages.iter().map(|(key, _)| *key))
             .collect();
 
-        let (label, stage) = match self.ask(&prompt, &keys).await? {
+        let (label, stage) = match self.ask(&prompt, &keys).await?.0 {
             'q' => return Ok(false),
             'y' => (Verdict::Success, stages.last()),
             'v' => (Verdict::Void, None),
@@ -288,7 +290,7 @@ impl Bench<'_> {
             ("nl", "[n] note on the last  [l] relabel it  ")
         });
 
-        let key = self
+        let (key, seen) = self
             .ask(
                 &format!("{prompt}{more}[q] quit"),
                 &format!("{keys}{more_keys}q"),
@@ -301,7 +303,8 @@ impl Bench<'_> {
             ('h', Some(trial), _) => {
                 let home = Command::Home(HomeOptions {
                     heartbeat: Some(Heartbeat::promise()),
-                    ..HomeOptions::default()
+                    seen: Some(seen),
+                    pose: None,
                 });
                 let status = self.carry_out(Some((home, key))).await?;
                 self.announced = Some((
@@ -310,7 +313,7 @@ impl Bench<'_> {
                 ));
             }
             ('s', Some(trial), _) => {
-                let start = Command::Start(self.bundles.start(&trial, Heartbeat::promise()));
+                let start = Command::Start(self.bundles.start(&trial, Heartbeat::promise(), seen));
                 if self.carry_out(Some((start, key))).await?.is_some() {
                     self.announced = None;
                 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use axum::Json;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
@@ -279,22 +279,21 @@ pub(super) async fn label(
 }
 
 /// In a process of its own, which may load any back end, and yields to a daemon on the same cores.
+/// An episode ends it.
 pub(super) async fn explain(
     State(console): State<Arc<Console>>,
     Query(asked): Query<Asked>,
 ) -> Answer<Json<Value>> {
+    const BUSY: &str = "an episode is running, and needs the machine; ask again after it";
+    const LOOK_EVERY: Duration = Duration::from_millis(50);
+
     let run = async {
         console.guard.check_may_drive()?;
         let _turn = console.archive.explaining.acquire().await?;
-        let running = console
-            .hub
-            .heard()
-            .live_status()
-            .is_some_and(|status| status.state == Robot::Running);
-        ensure!(
-            !running,
-            "an episode is running, and needs the machine; ask again after it"
-        );
+        let is_running = || {
+            (console.hub.heard().live_status()).is_some_and(|status| status.state == Robot::Running)
+        };
+        ensure!(!is_running(), BUSY);
 
         let child = (tokio::process::Command::new("/proc/self/exe"))
             .args(["explain", "--json", &format!("--tick={}", asked.tick)])
@@ -307,7 +306,15 @@ pub(super) async fn explain(
         if let Some(id) = child.id().and_then(|id| Pid::from_raw(id as i32)) {
             setpriority_process(Some(id), LOWEST_PRIORITY)?;
         }
-        let output = child.wait_with_output().await?;
+        let started = async {
+            while !is_running() {
+                tokio::time::sleep(LOOK_EVERY).await;
+            }
+        };
+        let output = tokio::select! {
+            output = child.wait_with_output() => output?,
+            () = started => bail!(BUSY),
+        };
         let found: Value = serde_json::from_slice(&output.stdout)
             .with_context(|| format!("`tactus explain` ended with {}", output.status))?;
         ensure!(

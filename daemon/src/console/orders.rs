@@ -99,10 +99,7 @@ impl Order {
                     .trial(number)
                     .filter(|_| is_current && heard.plan["run"]["number"] == number);
                 let trial = trial.with_context(|| format!("trial {number} is not the next"))?;
-                Command::Start(StartOptions {
-                    seen: Some(seen),
-                    ..heard.bundles.start(&trial, heartbeat)
-                })
+                Command::Start(heard.bundles.start(&trial, heartbeat, seen))
             }
         };
         client()?.send(command).await.and(Ok(String::new()))

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tactus_drivers::clock::Stamp;
 use tactus_models::with_nearest;
 
-use super::{LabelOptions, TrialTag, TrialsOptions, check_plan_name};
+use super::{LabelOptions, Status, TrialTag, TrialsOptions, check_plan_name};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Command {
@@ -62,6 +62,16 @@ pub struct Seen {
 
 impl Seen {
     const MAX_AGE_S: f64 = 2.0;
+
+    /// The time that the sender `waited` for the status counts towards its age: a person may have
+    /// asked for the motion before it came.
+    pub fn of(status: &Status, waited: Duration) -> Self {
+        Self {
+            boot: status.boot.clone(),
+            stops: status.stops,
+            at_ns: status.at_ns.plus(-waited.as_secs_f64()),
+        }
+    }
 
     pub fn check(&self, boot: &str, stops: u64, now: Stamp) -> Result<(), String> {
         let oldest = now.0.saturating_sub((Self::MAX_AGE_S * 1e9) as i64);
@@ -179,6 +189,16 @@ impl Command {
             Self::Home(options) => options.seen.as_ref(),
             _ => None,
         }
+    }
+
+    /// A command that moves nothing stays as it is.
+    pub fn decided_on(mut self, decided: Seen) -> Self {
+        if let Self::Start(StartOptions { seen, .. }) | Self::Home(HomeOptions { seen, .. }) =
+            &mut self
+        {
+            *seen = Some(decided);
+        }
+        self
     }
 
     /// The plan that it is about.

@@ -1,15 +1,12 @@
 //! An episode's ticks in unbroken order. It ends at a gap or at damage, and says so.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use mcap::McapError;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use super::index::{Index, is_finished};
-use super::{BOOKMARK, Header, Reader, TickRecord};
+use super::index::is_finished;
+use super::{Header, Reader, TickRecord};
 use crate::messages::Outcome;
 
 /// Why a recording cannot be followed to the episode's end, with the first tick that it lacks.
@@ -38,20 +35,19 @@ pub struct Playback {
     end: Option<Result<(), Flaw>>,
 }
 
-#[derive(Deserialize)]
-struct Attached<T> {
-    channels: HashMap<u16, String>,
-    bookmark: T,
-}
-
 impl Playback {
     pub fn open(path: &Path) -> Result<Self> {
-        Ok(Self {
+        Ok(Self::at(path, Reader::open(path)?, 0))
+    }
+
+    /// `reader` stands just before this tick.
+    pub(super) fn at(path: &Path, reader: Reader, tick: u32) -> Self {
+        Self {
             path: path.into(),
-            reader: Reader::open(path)?,
-            next: 0,
+            reader,
+            next: tick,
             end: None,
-        })
+        }
     }
 
     pub fn header(&self) -> &Header {
@@ -84,52 +80,6 @@ impl Playback {
             ticks - 1
         );
         Ok(())
-    }
-
-    /// Skips to just after the last snapshot before a tick, and gives `resume` each on the way.
-    /// It goes no further than it finds them whole.
-    pub fn skip<T: DeserializeOwned>(
-        &mut self,
-        before: u32,
-        mut resume: impl FnMut(&[f32], T) -> Result<()>,
-    ) -> Result<()> {
-        let index = Index::read(&self.path)?;
-        let [prefix, suffix] = BOOKMARK;
-        for (name, offset) in &index.entries {
-            let tick = name
-                .strip_prefix(prefix)
-                .and_then(|rest| rest.strip_suffix(suffix));
-            let Some(tick) = tick
-                .and_then(|tick| tick.parse().ok())
-                .filter(|tick| *tick < before)
-            else {
-                continue;
-            };
-            let Some((later, snapshot, bookmark)) = self.after_snapshot(&index, tick, *offset)
-            else {
-                break;
-            };
-            resume(&snapshot, bookmark)?;
-            *self = later;
-        }
-        Ok(())
-    }
-
-    fn after_snapshot<T: DeserializeOwned>(
-        &self,
-        index: &Index,
-        tick: u32,
-        offset: u64,
-    ) -> Option<(Self, Vec<f32>, T)> {
-        let attached: Attached<T> = serde_json::from_slice(&index.attachment(offset).ok()?).ok()?;
-        let mut later = Self {
-            path: self.path.clone(),
-            reader: Reader::at(&self.path, offset, self.header(), attached.channels).ok()?,
-            next: tick,
-            end: None,
-        };
-        let snapshot = later.next()?.response.memory?;
-        Some((later, snapshot, attached.bookmark))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::{Comparison, Policy, Report, Score, Spread};
 use crate::recording::{Standing, Synopsis};
+use crate::timings;
 use crate::words::count;
 
 /// The terminal lists this many episodes of a kind. The other outputs have all.
@@ -75,17 +76,7 @@ impl Policy {
             ),
             ("SPARC", spread(&self.sparc, 2).unwrap_or_default()),
         ];
-        let times = [
-            ("tick", self.tick),
-            ("plan", self.plan),
-            ("lateness", self.lateness),
-        ];
-        details.extend(
-            times
-                .iter()
-                .filter(|(_, times)| times.worst_ms > 0.0)
-                .map(|(name, times)| (*name, times.to_string())),
-        );
+        details.extend(timings::rows(self.tick, self.plan, self.lateness));
         details.retain(|(_, text)| !text.is_empty());
         details
     }

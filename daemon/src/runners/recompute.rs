@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use tactus_models::{Bundle, Manifest, Policy};
 
-use super::stepper::{PlanJob, Stepper};
+use super::stepper::{Bookmark, PlanJob, Stepper};
 use crate::control::End;
-use crate::recording::{Header, Playback, PolicyHeader, Response, TickRecord};
+use crate::recording::{Header, Playback, PolicyHeader, Response, Snapshot, TickRecord};
 
 /// Where chunks come from, and when.
 #[derive(Clone, Copy, PartialEq)]
@@ -86,12 +86,22 @@ impl<'a> Recompute<'a> {
         })
     }
 
-    /// Skips to the last snapshot before a tick. Call it before any `tick`.
-    pub fn seek(&mut self, playback: &mut Playback, before: u32) -> Result<()> {
-        playback.skip(before, |snapshot, bookmark| {
+    /// Skips to just after the last of these. Call it before any `tick`.
+    pub fn seek(
+        &mut self,
+        playback: &mut Playback,
+        snapshots: impl IntoIterator<Item = Snapshot<Bookmark>>,
+    ) -> Result<()> {
+        for Snapshot {
+            memory,
+            bookmark,
+            rest,
+        } in snapshots
+        {
             self.stepper
-                .resume(&mut self.policy.observer, snapshot, bookmark)
-        })?;
+                .resume(&mut self.policy.observer, &memory, bookmark)?;
+            *playback = rest;
+        }
         self.first = playback.ticks();
         Ok(())
     }

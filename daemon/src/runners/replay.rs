@@ -3,16 +3,18 @@
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use crossbeam::channel::Receiver;
 use serde::Serialize;
 use tactus_models::{Manifest, Policy, Runtime, Timing};
 
 use super::comparison::{Tolerance, compare};
 use super::recompute::{Plans, Recompute, policy_of};
+use super::stepper::Bookmark;
 use crate::control::End;
 use crate::control::budget::Pacing;
 use crate::control::episode::Episode;
 use crate::messages::Outcome;
-use crate::recording::{Flaw, Playback, TickRecord};
+use crate::recording::{Flaw, Playback, Snapshot, TickRecord, snapshots};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Replay {
@@ -85,21 +87,36 @@ fn check(
     Ok(report)
 }
 
+/// Some ticks to recompute, and the snapshots that lead to them.
+pub struct Seek {
+    ticks: RangeInclusive<u32>,
+    snapshots: Option<Receiver<Snapshot<Bookmark>>>,
+}
+
+impl Seek {
+    /// Call it before the policy is loaded, and the snapshots are read by then.
+    pub fn begin(playback: &Playback, timing: Timing, ticks: RangeInclusive<u32>) -> Result<Self> {
+        // Early enough that the plan behind the first tick's action is computed too.
+        let before = ticks.start().checked_sub(timing.horizon);
+        let snapshots = before
+            .map(|before| snapshots(playback, before))
+            .transpose()?;
+        Ok(Self { ticks, snapshots })
+    }
+}
+
 /// Recomputes at least these ticks, and leaves the policy as it was after the last.
 pub fn replay(
     playback: &mut Playback,
     (runtime, manifest, policy): (&Runtime, &Manifest, &mut Policy),
-    ticks: &RangeInclusive<u32>,
+    Seek { ticks, snapshots }: Seek,
 ) -> Result<Replay> {
     let header = playback.header();
     let tolerance = Tolerance::between(&policy_of(header)?.platform, runtime, manifest);
     let mut recompute = Recompute::begin(policy, manifest, header, Plans::Recomputed)?;
-    // Early enough that the plan behind the first tick's action is computed too.
-    if let Some(before) = ticks.start().checked_sub(manifest.timing.horizon) {
-        recompute.seek(playback, before)?;
-    }
+    recompute.seek(playback, snapshots.into_iter().flatten())?;
 
-    let report = check(playback, ticks, |tick| {
+    let report = check(playback, &ticks, |tick| {
         recompute.follow_merges(&tick.response);
         Ok(compare(&recompute.tick(tick)?, &tick.response, &tolerance))
     })?;

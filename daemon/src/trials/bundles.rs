@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Plan, Policy, Trial};
 use crate::bus::Client;
-use crate::messages::{Command, Heartbeat, StartOptions, Status};
+use crate::messages::{Command, Heartbeat, Seen, StartOptions, Status};
 use crate::recording::{Standing, Synopsis};
 
 /// Each policy's hash, once the daemon has loaded its bundle.
@@ -65,8 +65,9 @@ impl Bundles {
     }
 
     /// The daemon refuses it unless the trial's bundle is the one in use.
-    pub fn start(&self, trial: &Trial<'_>, heartbeat: Heartbeat) -> StartOptions {
+    pub fn start(&self, trial: &Trial<'_>, heartbeat: Heartbeat, seen: Seen) -> StartOptions {
         StartOptions {
+            seen: Some(seen),
             heartbeat: Some(heartbeat),
             bundle_hash: Some(self.0.get(&trial.policy.name).cloned().unwrap_or_default()),
             ..trial.start_options()

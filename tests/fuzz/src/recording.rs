@@ -11,7 +11,7 @@ use tactus::control::episode::{Chunk, Episode};
 use tactus::messages::Outcome;
 use tactus::recording::{
     Header, Observation, Picture, Platform, Playback, PolicyHeader, Reader, Response, Synopsis,
-    TickRecord, Writer,
+    TickRecord, Writer, snapshots,
 };
 use tactus::runners::comparison::{Tolerance, compare};
 use tactus_drivers::clock::Stamp;
@@ -120,10 +120,9 @@ pub fn read(file: &[u8]) -> u32 {
         return 0;
     };
     Synopsis::read(Path::new(&path)).ok();
-    let mut playback = Playback::open(Path::new(&path)).unwrap();
-    playback
-        .skip(u32::MAX, |_, _: serde_json::Value| Ok(()))
-        .unwrap();
+    let playback = Playback::open(Path::new(&path)).unwrap();
+    let found = snapshots::<serde_json::Value>(&playback, u32::MAX).unwrap();
+    found.into_iter().for_each(drop);
 
     let header = reader.header.clone();
     let mut episode = (header.policy.as_ref())

@@ -146,7 +146,11 @@ impl ControlLoop {
             .flat_map(|arm| arm.poses.keys())
             .collect();
         if !known.contains(&pose) {
-            return Err(format!("no arm has a pose `{pose}`; there is {known:?}"));
+            let known: Vec<_> = known.into_iter().map(String::as_str).collect();
+            return Err(format!(
+                "no arm has a pose `{pose}`; use {}",
+                known.join(", ")
+            ));
         }
 
         self.parts.outlet.open(stops)?;
