@@ -170,7 +170,7 @@ def explanations():
                 "--episodes",
                 20,
                 "--seed",
-                500,
+                900,
             ]
             ranks = [explained_rank(file, task) for file, _ in record(folder, *options)]
         found[f"{policy} on {task}"] = [len(ranks), ranks.count(1), ranks.count(2)]

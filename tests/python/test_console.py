@@ -4,11 +4,14 @@ import base64
 import http.client
 import io
 import json
+import os
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
 import episode_files
@@ -16,6 +19,7 @@ import numpy as np
 import pytest
 import toy_bundle
 from browsing import chromium, console
+from conftest import until
 from hosts import AS_ROOT
 from PIL import Image
 from playwright.sync_api import expect
@@ -104,12 +108,18 @@ def test_start_watch_stop_label_and_scrub(lab, visit):
     assert len(np.unique(pixels(page.locator(".heat canvas")))) > 10
     assert page.locator("#live .joints canvas").count() == 8
 
+    expect(page.locator("#instruction")).to_be_hidden()
+
     page.keyboard.press("Space")
     shows(page, "idle")
     outcome = lab.status()["last_episode"]
     assert outcome["reason"] == "stopped by the operator"
     page.get_by_label("Note").press_sequentially(AWKWARD)
     page.get_by_role("radio", name="picked", exact=True).check()
+    stops = lab.status()["stops"]
+    page.keyboard.press("Escape")
+    lab.wait_for(lambda status: status["stops"] > stops)
+    expect(page.locator("#notice")).to_have_text("The arms are at rest.")
     press(page, "Failure")
     expect(page.locator("#notice")).to_have_text("Saved for episode-000001: failure.")
     (episode,) = lab.tactus("report", "sessions")[1]["episodes"]
@@ -318,6 +328,28 @@ def test_recordings_need_no_daemon_for_a_comparison_a_bank_and_explain(lab, visi
 
     press(left, "Void")
     expect(left.locator("dl")).to_contain_text("void")
+
+
+def test_episode_ends_an_explanation_and_refuses_the_next(lab):
+    (file,) = lab.record("sessions/day", "--task", "timer")
+    lab.run()
+    process, address = console(lab, "--recordings", "sessions")
+    asked = {"path": file.relative_to(file.parents[1]), "tick": 480}
+    origin = {"Origin": address.split("/?")[0]}
+    explain = lambda: ask(address, "/explain", "POST", headers=origin, **asked)
+    children = lambda: "".join(
+        each.read_text()
+        for each in Path(f"/proc/{process.pid}/task").glob("*/children")
+    )
+
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(explain)
+        # Paused, it cannot end by itself.
+        os.kill(int(until(children)), signal.SIGSTOP)
+        assert lab.ask("start")["accepted"]
+        assert b"an episode is running" in answer.result()[1]
+    until(lambda: not children())
+    assert b"an episode is running" in explain()[1]
 
 
 def test_demo_serves_the_page_and_stop_stays_on_a_phones_screen(lab, visit):

@@ -1,5 +1,6 @@
 """Replay as a debugger: seeking, folders, control alone, what-if, explain and inspect."""
 
+import os
 import shutil
 import struct
 from pathlib import Path
@@ -290,3 +291,21 @@ def test_recording_from_before_snapshots_had_bookmarks_opens_everywhere(lab):
     ):
         code, report = lab.tactus(command[0], recording, *command[1:])
         assert (code, report.get("incomplete")) == (0, None), report
+
+
+def test_explanation_is_the_same_on_one_core_and_follows_the_instruction(lab):
+    options = [
+        "--task",
+        "count",
+        "--instruction",
+        "scoop four times",
+        "--max-steps",
+        120,
+    ]
+    (recording,) = lab.record("out", *options)
+    words = ["explain", recording, "--tick", 119]
+    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
+
+    code, found = lab.tactus(*words)
+    assert code == 0 and found["ranking"]
+    assert lab.tactus(*words, within=one_core)[1] == found

@@ -139,6 +139,23 @@ def test_the_package_has_what_an_installation_needs(package):
         assert re.match(r"(drwxr-xr-x|-rwxr-xr-x|-rw-r--r--) root/root ", line), line
 
 
+def test_every_link_between_the_packaged_pages_leads_somewhere(package):
+    pages = list((package.root / "usr/share/doc/tactus").rglob("*.md"))
+    assert len(pages) > 20
+    for page in pages:
+        for file, anchor in re.findall(
+            r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()
+        ):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                anchors = [
+                    re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+                ]
+                assert anchor in anchors, (page.name, file, anchor)
+
+
 def test_the_packaged_rig_survives_upgrades_and_opens_no_port(package):
     assert "/etc/tactus/rig.toml" in (package.root / "DEBIAN/conffiles").read_text()
     rig = tomllib.loads((package.root / "etc/tactus/rig.toml").read_text())

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::parquet::{self, Values};
-use super::statistics::{Colours, of_rows};
+use super::statistics::{Colours, Statistics, of_rows};
 use super::video::Encoder;
 use crate::recording::{Flaw, Header, Playback, Standing, Synopsis};
 use crate::rig::is_name;
@@ -31,6 +31,8 @@ struct Episode {
     /// The number of its files, and its first frame in the videos.
     file: usize,
     first_in_video: usize,
+    /// In the order of `measured_keys`.
+    statistics: Vec<Statistics>,
 }
 
 pub struct Dataset {
@@ -123,6 +125,25 @@ impl Dataset {
         .collect()
     }
 
+    fn measured_keys(&self) -> impl Iterator<Item = String> {
+        [STATE, ACTION]
+            .map(String::from)
+            .into_iter()
+            .chain(self.video_keys())
+    }
+
+    fn measure(&self, frames: Range<usize>, colours: &[Colours]) -> Vec<Statistics> {
+        let vectors = [
+            (&self.states, self.header.joints.len()),
+            (&self.actions, self.header.action_names.len()),
+        ];
+        let vectors = vectors.map(|(values, width)| {
+            of_rows(&values[frames.start * width..frames.end * width], width)
+        });
+        let pictures = colours.iter().map(|colours| colours.describe(frames.len()));
+        vectors.into_iter().chain(pictures).collect()
+    }
+
     fn begin_file(&mut self) -> Result<()> {
         self.encoders.drain(..).try_for_each(Encoder::finish)?;
         for (key, camera) in self.video_keys().iter().zip(&self.header.cameras) {
@@ -166,7 +187,8 @@ impl Dataset {
         }
 
         let (first_in_video, held) = (self.in_video, theirs.action_places());
-        let (mut states, mut taken, mut colours) = (Vec::new(), Vec::new(), self.colours.clone());
+        let (mut states, mut taken) = (Vec::new(), Vec::new());
+        let mut colours = vec![Colours::default(); self.colours.len()];
         for tick in playback.by_ref() {
             let sample = &tick.observation.joints;
             // With no chunk to follow, the arm is told to stay at its setpoint.
@@ -190,16 +212,20 @@ impl Dataset {
             synopsis.instruction.clone().or(synopsis.task.clone()),
             self.tasks.len(),
         );
+        self.states.append(&mut states);
+        self.actions.append(&mut taken);
+        for (all, own) in self.colours.iter_mut().zip(&colours) {
+            all.include(own);
+        }
+        let frames = self.frames()..self.frames() + playback.ticks() as usize;
         self.episodes.push(Episode {
-            frames: self.frames()..self.frames() + playback.ticks() as usize,
+            statistics: self.measure(frames.clone(), &colours),
+            frames,
             task: *self.tasks.entry(task.unwrap_or_default()).or_insert(next),
             success: synopsis.result == Standing::Success,
             file: self.files - 1,
             first_in_video,
         });
-        self.states.append(&mut states);
-        self.actions.append(&mut taken);
-        self.colours = colours;
         Ok(None)
     }
 
@@ -218,7 +244,7 @@ impl Dataset {
             if width == 1 {
                 column
             } else {
-                column.in_lists_of(width)
+                column.in_lists_of(&[width])
             }
         };
         let won = |(_, episode, frame): (_, &Episode, _)| {
@@ -286,7 +312,7 @@ impl Dataset {
                     .collect(),
             )
             .named("tasks")
-            .in_lists_of(1),
+            .in_lists_of(&[1]),
             each("length", |episode| episode.frames.len()),
             each("dataset_from_index", |episode| episode.frames.start),
             each("dataset_to_index", |episode| episode.frames.end),
@@ -303,6 +329,14 @@ impl Dataset {
             columns.push(seconds(&format!("videos/{key}/to_timestamp"), |episode| {
                 episode.first_in_video + episode.frames.len()
             }));
+        }
+        for (place, key) in self.measured_keys().enumerate() {
+            let rows: Vec<_> = self
+                .episodes
+                .iter()
+                .map(|episode| &episode.statistics[place])
+                .collect();
+            columns.extend(Statistics::columns(&key, &rows));
         }
         let meta = self.folder.path().join("meta");
         parquet::write(
@@ -387,13 +421,11 @@ impl Dataset {
         }
         self.write_episodes_and_tasks()?;
 
-        let mut statistics = json!({
-            STATE: of_rows(&self.states, self.header.joints.len()),
-            ACTION: of_rows(&self.actions, self.header.action_names.len()),
-        });
-        for (key, colours) in self.video_keys().iter().zip(&self.colours) {
-            statistics[key] = colours.describe(self.frames());
-        }
+        let whole = self.measure(0..self.frames(), &self.colours);
+        let statistics = self
+            .measured_keys()
+            .zip(whole.iter().map(Statistics::json))
+            .collect();
         for (file, content) in [
             ("meta/info.json", self.info()),
             ("meta/stats.json", statistics),

@@ -24,8 +24,8 @@ pub(super) enum Values {
 pub(super) struct Column {
     pub name: String,
     pub values: Values,
-    /// If set, each row is a list of so many values.
-    pub width: Option<usize>,
+    /// Of each row's nested lists, from the outermost. With none, a row is one value.
+    pub shape: Vec<usize>,
 }
 
 impl Values {
@@ -33,15 +33,15 @@ impl Values {
         Column {
             name: name.into(),
             values: self,
-            width: None,
+            shape: Vec::new(),
         }
     }
 }
 
 impl Column {
-    pub fn in_lists_of(self, width: usize) -> Self {
+    pub fn in_lists_of(self, shape: &[usize]) -> Self {
         Self {
-            width: Some(width),
+            shape: shape.into(),
             ..self
         }
     }
@@ -64,13 +64,15 @@ impl Column {
                 .with_repetition(repetition)
                 .with_fields(vec![Arc::new(field)])
         };
-        if self.width.is_none() {
-            return Ok(value(&self.name)?.into());
+        let name_at = |depth| if depth == 0 { &self.name } else { "element" };
+
+        let mut field = value(name_at(self.shape.len()))?;
+        for depth in (0..self.shape.len()).rev() {
+            let items = group("list", Repetition::REPEATED, field).build()?;
+            let list = group(name_at(depth), Repetition::REQUIRED, items);
+            field = list.with_logical_type(Some(LogicalType::List)).build()?;
         }
-        let items = group("list", Repetition::REPEATED, value("element")?).build()?;
-        let list = group(&self.name, Repetition::REQUIRED, items)
-            .with_logical_type(Some(LogicalType::List));
-        Ok(list.build()?.into())
+        Ok(field.into())
     }
 
     fn put<T: DataType>(
@@ -78,12 +80,16 @@ impl Column {
         values: &[T::T],
         writer: &mut SerializedColumnWriter<'_>,
     ) -> Result<()> {
-        let present = self.width.map(|_| vec![1; values.len()]);
-        let continues: Option<Vec<_>> = (self.width).map(|width| {
-            (0..values.len())
-                .map(|place| (place % width).min(1) as i16)
-                .collect()
-        });
+        // Each value says how deep it lies, and how many of the lists round it began before it.
+        let depth = self.shape.len();
+        let begun = |place: usize| {
+            let lengths = (0..depth).map(|list| self.shape[list..].iter().product());
+            lengths
+                .filter(|length| !place.is_multiple_of(*length))
+                .count() as i16
+        };
+        let present = (depth > 0).then(|| vec![depth as i16; values.len()]);
+        let continues: Option<Vec<_>> = (depth > 0).then(|| (0..values.len()).map(begun).collect());
         writer
             .typed::<T>()
             .write_batch(values, present.as_deref(), continues.as_deref())?;

@@ -2,10 +2,21 @@
 
 use serde_json::{Value, json};
 
+use super::parquet::{Column, Values};
+
 const FIGURES: [&str; 9] = [
     "mean", "std", "min", "q01", "q10", "q50", "q90", "q99", "max",
 ];
 const SHARES: [f64; 7] = [0.0, 0.01, 0.1, 0.5, 0.9, 0.99, 1.0];
+
+/// Of one feature, over an episode or a dataset.
+pub(super) struct Statistics {
+    /// For each channel, the `FIGURES`.
+    channels: Vec<Vec<f64>>,
+    frames: usize,
+    /// LeRobot gives a picture's figures the shape [3, 1, 1].
+    of_pictures: bool,
+}
 
 /// How often each level of red, green and blue was seen.
 #[derive(Clone)]
@@ -38,18 +49,56 @@ fn figures(counted: &[(f64, u64)]) -> Vec<f64> {
         .collect()
 }
 
-fn describe(channels: &[Vec<f64>], frames: usize, shaped: fn(f64) -> Value) -> Value {
-    let mut described = json!({"count": [frames]});
-    for (place, name) in FIGURES.iter().enumerate() {
-        described[name] = channels
-            .iter()
-            .map(|figures| shaped(figures[place]))
-            .collect();
+impl Statistics {
+    fn figure(&self, place: usize) -> impl Iterator<Item = f64> {
+        self.channels.iter().map(move |figures| figures[place])
     }
-    described
+
+    pub fn json(&self) -> Value {
+        let shaped = |figure| {
+            if self.of_pictures {
+                json!([[figure]])
+            } else {
+                json!(figure)
+            }
+        };
+        let mut described = json!({"count": [self.frames]});
+        for (place, name) in FIGURES.iter().enumerate() {
+            described[name] = self.figure(place).map(shaped).collect();
+        }
+        described
+    }
+
+    /// With a row for each of the `episodes`, of which there must be one. LeRobot adds the rows up
+    /// when it splits or merges datasets.
+    pub fn columns(feature: &str, episodes: &[&Self]) -> Vec<Column> {
+        let shape = [episodes[0].channels.len(), 1, 1];
+        let shape = if episodes[0].of_pictures {
+            &shape[..]
+        } else {
+            &shape[..1]
+        };
+        let name = |figure| format!("stats/{feature}/{figure}");
+
+        let figures = FIGURES.iter().enumerate().map(|(place, figure)| {
+            let values = episodes.iter().flat_map(|episode| episode.figure(place));
+            Values::Double(values.collect())
+                .named(&name(*figure))
+                .in_lists_of(shape)
+        });
+        let counts = Values::Int(
+            episodes
+                .iter()
+                .map(|episode| episode.frames as i64)
+                .collect(),
+        );
+        figures
+            .chain([counts.named(&name("count")).in_lists_of(&[1])])
+            .collect()
+    }
 }
 
-pub(super) fn of_rows(values: &[f32], width: usize) -> Value {
+pub(super) fn of_rows(values: &[f32], width: usize) -> Statistics {
     let channels = (0..width).map(|channel| {
         let mut counted: Vec<_> = values[channel..]
             .iter()
@@ -59,11 +108,11 @@ pub(super) fn of_rows(values: &[f32], width: usize) -> Value {
         counted.sort_by(|a, b| a.0.total_cmp(&b.0));
         figures(&counted)
     });
-    describe(
-        &channels.collect::<Vec<_>>(),
-        values.len() / width,
-        Value::from,
-    )
+    Statistics {
+        channels: channels.collect(),
+        frames: values.len() / width,
+        of_pictures: false,
+    }
 }
 
 impl Default for Colours {
@@ -81,13 +130,28 @@ impl Colours {
         }
     }
 
-    pub fn describe(&self, frames: usize) -> Value {
+    pub fn include(&mut self, other: &Self) {
+        for (ours, theirs) in self
+            .0
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(other.0.as_flattened())
+        {
+            *ours += theirs;
+        }
+    }
+
+    pub fn describe(&self, frames: usize) -> Statistics {
         let channels = self.0.map(|levels| {
             let counted = (0..)
                 .zip(levels)
                 .map(|(level, count)| (f64::from(level) / 255.0, count));
             figures(&counted.collect::<Vec<_>>())
         });
-        describe(&channels, frames, |figure| json!([[figure]]))
+        Statistics {
+            channels: channels.into(),
+            frames,
+            of_pictures: true,
+        }
     }
 }

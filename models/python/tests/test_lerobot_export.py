@@ -51,6 +51,16 @@ def test_lerobot_loads_the_episodes_that_did_not_fail(tactus, binary, tmp_path):
         np.ravel(statistics[SIDE]["mean"]), frames.mean((0, 1, 2))
     )
 
+    peer.call("without_episodes", folder=dataset, episodes=[0], out=tmp_path / "rest")
+    rest = peer.call("describe_dataset", folder=tmp_path / "rest")["statistics"]
+    np.testing.assert_allclose(
+        rest["action"]["std"], read["action"][9:].std(0), atol=1e-6
+    )
+    np.testing.assert_allclose(rest["observation.state"]["max"], state[9:].max(0))
+    np.testing.assert_allclose(
+        rest[SIDE]["mean"], frames[9:].mean((0, 1, 2))[:, None, None]
+    )
+
     again = [binary, "export", session, "--lerobot", dataset]
     assert (
         b"there already"

@@ -3,6 +3,7 @@
 import numpy as np
 from lerobot.configs import RGBEncoderConfig
 from lerobot.datasets import LeRobotDataset
+from lerobot.datasets.dataset_tools import delete_episodes
 
 
 def write_dataset(folder, arrays, features, episodes, fps, encoder, file_mb):
@@ -46,3 +47,8 @@ def describe_dataset(folder):
         for key, figures in dataset.meta.stats.items()
     }
     return {"episodes": episodes, "fps": dataset.fps, "statistics": statistics}
+
+
+def without_episodes(folder, episodes, out):
+    dataset = LeRobotDataset("tests/dataset", root=folder, video_backend="pyav")
+    delete_episodes(dataset, episodes, out)

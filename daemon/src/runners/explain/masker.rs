@@ -11,8 +11,9 @@ use tactus_models::{Ledger, Manifest, Observer, Policy};
 use super::history::History;
 use crate::control::Action;
 
-/// This much before the plan is never masked. It tells how the arm moves now, and is no memory.
-const PRESENT_S: f64 = 1.0;
+/// This much before the plan is never masked. It tells how the arm moves now and what it has just
+/// done, which every plan depends on, and would crowd out what the policy had to remember.
+const PRESENT_S: f64 = 2.0;
 
 /// It works with any copy of the policy that has been given the episode's instruction.
 pub(super) struct Masker<'a> {
@@ -78,20 +79,6 @@ impl<'a> Masker<'a> {
     }
 
     pub fn effect(&self, policy: &mut Policy, cells: &Range<usize>) -> Result<Effect> {
-        let effect = self.masked_by(policy, cells, self.edges[cells.end])?;
-        if cells.start == 0 || cells.end < self.cells() {
-            return Ok(effect);
-        }
-
-        // What came after this span is the present. An arm that seems to have stood there for a
-        // while acts otherwise, whatever it remembers, so a cue must also be missed the other way.
-        let other = self.masked_by(policy, cells, self.edges[cells.start] - 1)?;
-        Ok(std::cmp::min_by(effect, other, |a, b| {
-            a.size.total_cmp(&b.size)
-        }))
-    }
-
-    fn masked_by(&self, policy: &mut Policy, cells: &Range<usize>, step: usize) -> Result<Effect> {
         policy.observer.reset();
         for (snapshot, ledger) in &self.snapshots[..cells.start] {
             policy.observer.restore(snapshot, ledger)?;
@@ -100,7 +87,7 @@ impl<'a> Masker<'a> {
         self.show(
             &mut policy.observer,
             self.edges[cells.start]..after,
-            Some(step),
+            Some(after),
         )?;
 
         let masked = self.plan_after(policy, after)?;

@@ -53,7 +53,7 @@ class T5(TextEncoder):
             tokenizer: Any = AutoTokenizer.from_pretrained(name)
             # With no files to read, transformers makes one up that knows no word.
             if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-                raise ValueError("it has no tokenizer.json")
+                raise ValueError("it has no tokenizer.json, or that cannot be fetched")
             model = load_frozen(
                 T5EncoderModel,
                 name,
