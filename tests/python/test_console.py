@@ -345,7 +345,9 @@ def test_episode_ends_an_explanation_and_refuses_the_next(lab):
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(explain)
         # Paused, it cannot end by itself.
-        os.kill(int(until(children)), signal.SIGSTOP)
+        child = int(until(children))
+        until(lambda: b"explain" in Path(f"/proc/{child}/cmdline").read_bytes())
+        os.kill(child, signal.SIGSTOP)
         assert lab.ask("start")["accepted"]
         assert b"an episode is running" in answer.result()[1]
     until(lambda: not children())

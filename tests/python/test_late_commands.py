@@ -7,6 +7,7 @@ import time
 
 import pytest
 import toy_bundle
+from hosts import ArmHost, local_link
 from test_trials import Terminal, prepare
 
 TOO_LATE_S = 2.1
@@ -55,13 +56,26 @@ def test_command_that_is_late_or_overtaken_is_refused(lab, command):
     for relay.hold, relay.meanwhile, reason in (
         (b"at_ns", lambda: time.sleep(TOO_LATE_S), "held up on its way"),
         (b'"seen"', lambda: time.sleep(TOO_LATE_S), "held up on its way"),
+        (b"status", lambda: lab.ask("stop"), "a stop came first"),
         (b'"seen"', lambda: lab.ask("stop"), "a stop came first"),
     ):
         code, report = lab.tactus(command, "--connect", relay.endpoint)
         assert code == 1 and reason in report["error"]
         assert_never_moved(lab)
 
+    assert lab.tactus("stop", "--connect", relay.endpoint)[0] == 0
     assert lab.tactus(command, "--connect", relay.endpoint)[0] == 0
+
+
+def test_home_may_follow_a_stop_that_also_reached_the_arm_host(lab):
+    lab.endpoint = None
+    lab.write_rig(toy_bundle.write(lab.folder / "toy"), local_link(lab))
+    host = ArmHost(lab)
+    lab.launch()
+    for stops in range(1, 4):
+        assert lab.tactus("stop")[0] == 0
+        assert host.status()["stops"] >= stops
+        assert lab.tactus("home")[1].get("reason") == "at home"
 
 
 def test_key_of_a_trial_that_is_late_or_overtaken_is_refused(lab):
@@ -69,14 +83,19 @@ def test_key_of_a_trial_that_is_late_or_overtaken_is_refused(lab):
     relay = Relay(lab)
     terminal = Terminal(lab, endpoint=relay.endpoint)
 
-    def press_during_the_stall():
-        terminal.tmux("send-keys", "-l", "h")
-        time.sleep(TOO_LATE_S)
+    for meanwhile, reason in (
+        (lambda: time.sleep(TOO_LATE_S), "it was held up"),
+        (lambda: lab.ask("stop"), "a stop came first"),
+    ):
 
-    terminal.expect(r"\[h\] home")
-    relay.meanwhile, relay.hold = press_during_the_stall, b"status"
-    terminal.expect("home was refused: it was held up")
-    assert_never_moved(lab)
+        def press_during_the_stall(meanwhile=meanwhile):
+            terminal.tmux("send-keys", "-l", "h")
+            meanwhile()
+
+        terminal.expect(r"\[h\] home")
+        relay.meanwhile, relay.hold = press_during_the_stall, b"status"
+        terminal.expect(f"home was refused: {reason}")
+        assert_never_moved(lab)
 
     terminal.press("[h] home", "h")
     relay.meanwhile, relay.hold = lambda: lab.ask("stop"), b"cmd/start"

@@ -186,7 +186,9 @@ pub async fn serve_operators(
     (session.declare_queryable(key.clone()))
         .callback(move |query| {
             for_status.throttle.pause_if_flooded();
-            reply(&query, &key, &status.get());
+            let mut status = status.get();
+            status.since_stop_s = for_status.gate.seconds_since_stop();
+            reply(&query, &key, &status);
         })
         .background()
         .await

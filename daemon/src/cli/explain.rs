@@ -9,8 +9,9 @@ use super::inspect::spans;
 use super::output::Output;
 use super::replay::Engine;
 use crate::recording::Playback;
-use crate::runners::explain::{Explanation, Merged, Moment, explain};
+use crate::runners::explain::{Explanation, Merged, Moment, PRESENT_S, explain};
 use crate::runners::recompute::bundle_of;
+use crate::words::count;
 
 const PLOT_WIDTH: u64 = 32;
 const MERGES_SHOWN: usize = 6;
@@ -44,19 +45,23 @@ fn timeline([first, last]: [u32; 2], plan_tick: u32) -> String {
 fn describe(found: &Explanation) -> String {
     let plan = found.plan_tick;
     let mut lines = vec![match found.masked_up_to {
-        None => format!("The plan from tick {plan} has no history to mask."),
+        None => format!(
+            "The plan from tick {plan} has no history to mask: the {PRESENT_S} s before a plan are left alone."
+        ),
         Some(last) => format!(
-            "The plan from tick {plan}, made again with each of {} spans of ticks 0-{last} masked (open-loop).",
-            found.tried.len()
+            "The plan from tick {plan}, made again with each of {} of ticks 0-{last} masked (open-loop).",
+            count(found.tried.len(), "span")
         ),
     }];
-    lines.push(match found.ranking.is_empty() {
-        true => "No span changes it.".into(),
-        false => format!(
-            "\n    ticks  score  {:1$}  largest change",
-            "when", PLOT_WIDTH as usize
-        ),
-    });
+    if !found.ranking.is_empty() {
+        let width = PLOT_WIDTH as usize;
+        lines.push(format!(
+            "\n    ticks  score  {:width$}  largest change",
+            "when"
+        ));
+    } else if !found.tried.is_empty() {
+        lines.push("No span changes it.".into());
+    }
     lines.extend(found.ranking.iter().map(|moment| {
         let Moment {
             ticks,

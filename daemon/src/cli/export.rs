@@ -88,9 +88,10 @@ fn dataset(args: &Args, folder: &Path, output: &Output) -> Result<()> {
         .map(|(file, why)| format!("left out {}: {why}", shell_word(file)))
         .collect();
     lines.push(format!(
-        "{} has {} and {frames} frames",
+        "{} has {} and {}",
         shell_word(folder),
-        count(exported.len(), "episode")
+        count(exported.len(), "episode"),
+        count(frames, "frame")
     ));
     let left_out: Vec<_> = left_out
         .iter()

@@ -12,8 +12,11 @@ use crate::messages::Status;
 use crate::rig::{Side, is_name, is_tls};
 use crate::sockets::{self, Found};
 
-/// How long another endpoint may take to claim a robot that was named, and has answered.
-const RIVAL_PATIENCE: Duration = Duration::from_millis(500);
+/// How long another endpoint may take to claim a robot that was named, and has answered. A
+/// start that waited much longer would be refused as late.
+const RIVAL_PATIENCE: Duration = Duration::from_secs(1);
+/// An arm host tells its daemon of a stop, which would cancel a motion that was asked for meanwhile.
+const ECHO: Duration = Duration::from_millis(50);
 
 #[derive(Clone, clap::Args)]
 pub struct Target {
@@ -141,8 +144,8 @@ impl Target {
         heard
     }
 
-    /// The one daemon that is meant, with its status. A guess could move the wrong arm, so one that
-    /// is starting or hung counts too.
+    /// The one daemon that is meant, with its status. A guess could move the wrong arm, so
+    /// unless the robot is named, one that is starting or hung counts too.
     pub async fn choose(&self) -> Result<(Client, Status)> {
         let (found, credentials) = self.find()?;
         let mut heard = self
@@ -177,6 +180,10 @@ impl Target {
                 Err(error) if error.is::<NoAnswer>() => silent = Some(error),
                 Err(error) => failed = Some(error),
             }
+        }
+
+        if stopped.iter().any(|status| status.side == Side::Arm) {
+            tokio::time::sleep(ECHO).await;
         }
 
         let unseen = found

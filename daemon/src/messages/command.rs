@@ -63,13 +63,15 @@ pub struct Seen {
 impl Seen {
     const MAX_AGE_S: f64 = 2.0;
 
-    /// The time that the sender `waited` for the status counts towards its age: a person may have
-    /// asked for the motion before it came.
+    /// A person may have asked for the motion when the sender began to wait for the status. So that
+    /// time counts towards its age, and a stop within it was not seen.
     pub fn of(status: &Status, waited: Duration) -> Self {
+        let waited = waited.as_secs_f64();
+        let unseen = status.since_stop_s.is_some_and(|since| since < waited);
         Self {
             boot: status.boot.clone(),
-            stops: status.stops,
-            at_ns: status.at_ns.plus(-waited.as_secs_f64()),
+            stops: status.stops.saturating_sub(unseen.into()),
+            at_ns: status.at_ns.plus(-waited),
         }
     }
 

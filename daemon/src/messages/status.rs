@@ -98,6 +98,9 @@ pub struct Status {
     pub limited: bool,
     /// Stop commands since the boot. A script that sees this rise should not move the arm again.
     pub stops: u64,
+    /// Only in the answer to a query for the status, and as of that answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since_stop_s: Option<f64>,
     /// The last command that was refused, and why. A plain put gets no other answer.
     pub refused: Option<String>,
     pub recording_error: Option<String>,

@@ -133,7 +133,10 @@ class Episode {
   }
 
   ranking({ plan_tick, ranking }) {
-    const finding = ranking.length ? "depended most on" : "changes with no span of its history";
+    const nothing = this.found.tried.length
+      ? "changes with no span of its history"
+      : "is too early to have a history";
+    const finding = ranking.length ? "depended most on" : nothing;
     const moments = ranking.map(({ ticks, score, change, unit, joint }) => {
       const middle = Math.floor((ticks[0] + ticks[1]) / 2);
       const text = `ticks ${span(ticks)}: score ${score.toFixed(2)}, ${change.toFixed(3)} ${unit} in ${joint}`;

@@ -3,6 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
+use crossbeam::atomic::AtomicCell;
+use tactus_drivers::clock::{self, Stamp};
+
 const CLOSED: u64 = 0;
 
 #[derive(Debug, Default)]
@@ -11,12 +14,14 @@ pub struct Gate {
     /// nothing from before a stop can pass after it.
     first_sequence: AtomicU64,
     stops: AtomicU64,
+    stopped_at: AtomicCell<Stamp>,
     recoveries: AtomicU64,
 }
 
 impl Gate {
     /// An operator's stop: closes the gate, and cancels any start that is still on its way.
     pub fn stop(&self) {
+        self.stopped_at.store(clock::now());
         self.stops.fetch_add(1, SeqCst);
         self.close();
     }
@@ -27,6 +32,10 @@ impl Gate {
 
     pub fn stops(&self) -> u64 {
         self.stops.load(SeqCst)
+    }
+
+    pub fn seconds_since_stop(&self) -> Option<f64> {
+        (self.stops() > 0).then(|| clock::now().since(self.stopped_at.load()))
     }
 
     /// Opens for commands from `first_sequence` (1 or more) on, unless a stop has come since the

@@ -13,7 +13,7 @@ use crate::control::Action;
 
 /// This much before the plan is never masked. It tells how the arm moves now and what it has just
 /// done, which every plan depends on, and would crowd out what the policy had to remember.
-const PRESENT_S: f64 = 2.0;
+pub const PRESENT_S: f64 = 2.0;
 
 /// It works with any copy of the policy that has been given the episode's instruction.
 pub(super) struct Masker<'a> {

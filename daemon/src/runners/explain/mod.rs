@@ -13,6 +13,7 @@ use serde::Serialize;
 use tactus_models::{Bundle, Coverage, Merge, Policy, Runtime, Threads};
 
 use self::history::History;
+pub use self::masker::PRESENT_S;
 use self::masker::{Effect, Masker};
 use super::recompute::policy_of;
 use crate::recording::Playback;

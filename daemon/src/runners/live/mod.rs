@@ -142,7 +142,7 @@ async fn open_arms(
     Ok((gate, arms, None))
 }
 
-/// Says whether it came true while a shutdown may wait for the arms.
+/// Says whether it came true within the time that a shutdown may wait for the arms.
 async fn wait_until(done: impl Fn() -> bool) -> bool {
     let began = Instant::now();
     while !done() && began.elapsed() < SHUTDOWN_PATIENCE {
@@ -243,6 +243,8 @@ impl Daemon {
             control.run(&closing)
         })?;
         settled.recv()??;
+        // Operators decide on a status, so it must be the tick thread's own.
+        wait_until(|| status.get().revision > 0).await;
         let inboxes = clerk::spawn(&mut threads, (session, written), status.clone(), requests)?;
         bus::serve_operators(&zenoh, &keys, (gate.clone(), heartbeats), inboxes, status).await?;
         receivers::spawn(&mut threads)?;

@@ -143,7 +143,8 @@ impl ControlLoop {
                 false
             });
 
-            let changed = self.supervisor.state() != self.parts.status.state;
+            let (status, stops) = (&self.parts.status, self.parts.outlet.gate.stops());
+            let changed = self.supervisor.state() != status.state || stops != status.stops;
             if ticked || changed || now.since(self.status_at) > STATUS_EVERY_S {
                 self.publish_status(now);
             }
