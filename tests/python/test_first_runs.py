@@ -107,7 +107,7 @@ def test_named_pose_is_reached_and_start_is_refused_there(lab):
     lab.run(
         extra=f"[arms.main.poses]\npark = {park}\n[arms.main.limits]\ntool_speed_m_s = 0.1"
     )
-    assert 'there is {"home", "park"}' in lab.ask("home", '{"pose": "dock"}')["reason"]
+    assert "use home, park" in lab.ask("home", '{"pose": "dock"}')["reason"]
 
     code, status = lab.tactus("home", "park", "--connect", lab.endpoint)
     assert (code, status["reason"]) == (0, "at park")

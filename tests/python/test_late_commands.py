@@ -31,6 +31,7 @@ class Relay:
                     threading.Thread(target=self.carry, args=ends, daemon=True).start()
 
     def carry(self, source, target):
+        source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         with source, contextlib.suppress(OSError):
             while data := source.recv(65536):
                 if self.hold and self.hold in data:
@@ -90,6 +91,8 @@ def test_key_of_a_trial_that_is_late_or_overtaken_is_refused(lab):
 
         def press_during_the_stall(meanwhile=meanwhile):
             terminal.tmux("send-keys", "-l", "h")
+            # tmux passes the key on in its own time.
+            time.sleep(0.5)
             meanwhile()
 
         terminal.expect(r"\[h\] home")

@@ -10,7 +10,7 @@ use zenoh::query::{ConsolidationMode, QueryTarget};
 
 use super::{Credentials, Keys, key, session, zenoh_error};
 use crate::control::supervisor::State;
-use crate::messages::{Answer, Command, Heartbeat, Status, TrialsOptions};
+use crate::messages::{Answer, Command, Heartbeat, Seen, Status, TrialsOptions};
 use crate::recording::Synopsis;
 use crate::rig::is_tls;
 
@@ -20,6 +20,7 @@ const STOP_PATIENCE: Duration = Duration::from_secs(10);
 /// In a fault the arms are braking already, if they can.
 const REST_PATIENCE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
+const LOOKS: u32 = 4;
 
 /// Something listens at the endpoint, but it is not that robot, or the role does not allow the key.
 #[derive(Debug, thiserror::Error)]
@@ -126,6 +127,20 @@ impl Client {
 
     pub async fn status(&self) -> Result<Status> {
         self.ask(key::STATUS, "").await
+    }
+
+    /// For a motion that a person asked for at that instant. An answer that is slow to come back
+    /// makes an earlier stop look like a later one, so that finding is checked again.
+    pub async fn seen_at(&self, asked: Instant) -> Result<Seen> {
+        let mut looks = 0;
+        loop {
+            let status = self.status().await?;
+            let seen = Seen::of(&status, asked.elapsed());
+            looks += 1;
+            if seen.stops == status.stops || looks == LOOKS {
+                return Ok(seen);
+            }
+        }
     }
 
     /// Whether the daemon's files are this machine's.

@@ -1,6 +1,7 @@
 //! Single keys from the terminal. One that is pressed before its prompt never counts.
 
 use std::io::{IsTerminal, Read, stdin};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::termios::{
@@ -14,8 +15,10 @@ const OTHER: char = '\0';
 pub struct Keyboard {
     usual: Termios,
     by_key: Termios,
-    /// What each read gave.
-    typed: mpsc::Receiver<Vec<u8>>,
+    /// What each read gave, and when.
+    typed: mpsc::Receiver<(Vec<u8>, Instant)>,
+    /// Of the last key that was taken.
+    pub pressed_at: Instant,
 }
 
 fn set(mode: &Termios) -> Result<()> {
@@ -43,13 +46,14 @@ impl Keyboard {
         std::thread::spawn(move || {
             let mut bytes = [0; 8192];
             while let Ok(length @ 1..) = stdin().read(&mut bytes) {
-                read.try_send(bytes[..length].into()).ok();
+                read.try_send((bytes[..length].into(), Instant::now())).ok();
             }
         });
         Ok(Self {
             usual,
             by_key,
             typed,
+            pressed_at: Instant::now(),
         })
     }
 
@@ -60,7 +64,9 @@ impl Keyboard {
     }
 
     async fn read(&mut self) -> Result<Vec<u8>> {
-        self.typed.recv().await.context("the terminal has closed")
+        let (bytes, at) = self.typed.recv().await.context("the terminal has closed")?;
+        self.pressed_at = at;
+        Ok(bytes)
     }
 
     pub async fn key(&mut self) -> Result<char> {

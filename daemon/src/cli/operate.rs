@@ -11,7 +11,7 @@ use super::target::Target;
 use crate::bus::Client;
 use crate::control::homing::arrived;
 use crate::control::supervisor::State;
-use crate::messages::{BundleSource, Command, Seen, StartOptions, Status};
+use crate::messages::{BundleSource, Command, StartOptions, Status};
 use crate::rig::{HOME, Side};
 
 #[derive(clap::Args)]
@@ -122,8 +122,8 @@ pub async fn run(target: Target, command: Option<Command>, output: &Output) -> R
         Some(Command::Stop) => target.stop().await?,
         Some(command) => {
             let asked = Instant::now();
-            let (client, status) = target.choose().await?;
-            match command.decided_on(Seen::of(&status, asked.elapsed())) {
+            let (client, _) = target.choose().await?;
+            match command.decided_on(client.seen_at(asked).await?) {
                 command @ (Command::Start(StartOptions {
                     heartbeat: None, ..
                 })

@@ -126,7 +126,7 @@ impl Target {
 
         let (mut heard, mut patience) = (Vec::new(), Duration::MAX);
         while let Ok(Some(next)) = timeout(patience, asking.join_next()).await {
-            let next = next.expect("a panic aborts");
+            let next = next.expect("asking does not panic");
             if !stop
                 && self.robot.is_some()
                 && next

@@ -1,7 +1,7 @@
 //! `tactus trials`: walks an operator through a plan, one key at a time.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::ProgressBar;
@@ -13,7 +13,7 @@ use super::run::interrupted;
 use super::target::Target;
 use crate::bus::{Client, Refused};
 use crate::control::supervisor::State;
-use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, Seen, Status, Verdict};
+use crate::messages::{Command, Heartbeat, HomeOptions, LabelOptions, Status, Verdict};
 use crate::recording::Synopsis;
 use crate::report::{self, Report};
 use crate::rig::HOME;
@@ -75,21 +75,19 @@ impl Bench<'_> {
         }
     }
 
-    /// Shows the daemon's state until one of these keys is pressed. Gives it, and what was shown.
-    async fn ask(&mut self, prompt: &str, keys: &str) -> Result<(char, Seen)> {
+    /// Shows the daemon's state until one of these keys is pressed.
+    async fn ask(&mut self, prompt: &str, keys: &str) -> Result<char> {
         self.keys.forget();
         self.say(&format!("  {prompt}"));
         loop {
-            let asked = Instant::now();
-            let status = self.client.status().await?;
-            let seen = Seen::of(&status, asked.elapsed());
-            self.line.set_message(state_line(&status));
+            self.line
+                .set_message(state_line(&self.client.status().await?));
             match tokio::time::timeout(REDRAW, self.keys.key())
                 .await
                 .ok()
                 .transpose()?
             {
-                Some(key) if keys.contains(key) => return Ok((key, seen)),
+                Some(key) if keys.contains(key) => return Ok(key),
                 Some(' ') => drop(self.client.stop().await?),
                 _ => {}
             }
@@ -183,7 +181,7 @@ impl Bench<'_> {
             .chain(stages.iter().map(|(key, _)| *key))
             .collect();
 
-        let (label, stage) = match self.ask(&prompt, &keys).await?.0 {
+        let (label, stage) = match self.ask(&prompt, &keys).await? {
             'q' => return Ok(false),
             'y' => (Verdict::Success, stages.last()),
             'v' => (Verdict::Void, None),
@@ -290,12 +288,13 @@ impl Bench<'_> {
             ("nl", "[n] note on the last  [l] relabel it  ")
         });
 
-        let (key, seen) = self
+        let key = self
             .ask(
                 &format!("{prompt}{more}[q] quit"),
                 &format!("{keys}{more_keys}q"),
             )
             .await?;
+        let seen = self.client.seen_at(self.keys.pressed_at).await?;
         match (key, trial, last) {
             ('n', _, Some(last)) => self.note(last).await?,
             ('l', _, Some(last)) => return self.label(last).await,

@@ -63,8 +63,8 @@ pub struct Seen {
 impl Seen {
     const MAX_AGE_S: f64 = 2.0;
 
-    /// A person may have asked for the motion when the sender began to wait for the status. So that
-    /// time counts towards its age, and a stop within it was not seen.
+    /// For a motion that was asked for before the status came. That wait counts towards its age,
+    /// and a stop within it was not seen.
     pub fn of(status: &Status, waited: Duration) -> Self {
         let waited = waited.as_secs_f64();
         let unseen = status.since_stop_s.is_some_and(|since| since < waited);

@@ -6,6 +6,7 @@ mod masker;
 mod ranking;
 
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
@@ -100,7 +101,7 @@ fn side_by_side<T: Send, R: Send>(
             .collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().expect("a panic aborts"))
+            .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
             .collect()
     })
 }

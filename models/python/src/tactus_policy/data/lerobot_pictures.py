@@ -33,7 +33,9 @@ class Timeline:
             packets = file.demux(video)
             stamps = np.sort([each.pts for each in packets if each.pts is not None])
             seconds = stamps * float(video.time_base or 0)
-            return cls(stamps, seconds, (video.width, video.height))
+            return cls(
+                stamps, seconds, (video.codec_context.width, video.codec_context.height)
+            )
 
 
 def from_video(path: Path, first: int, count: int) -> Iterator[Image.Image]:
